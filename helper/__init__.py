@@ -1,0 +1,1 @@
+"""One of the three servers that compute on shares."""

@@ -1,0 +1,1 @@
+"""Three-party computation on Boolean shares, safe against one malicious party."""

@@ -1,0 +1,1 @@
+"""The contract between devices, collectors and helpers."""

@@ -1,0 +1,151 @@
+"""The network file: who the three helpers are, their keys, and the rules that they all signed."""
+
+import json
+import tomllib
+from hashlib import sha256
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+import tomli_w
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from pydantic import Field, model_validator
+
+from protos.epochs import MAX_EPOCH
+from protos.epsilon import epsilon_units
+from protos.errors import IncompatibleVersion, InvalidInput, LimitExceeded
+from protos.validation import Record
+
+FORMAT_VERSION = 1
+MAX_FILE_BYTES = 1 << 20
+
+Origin = Annotated[str, Field(pattern=r"^https://[a-z0-9.-]+(:[0-9]{1,5})?$", max_length=261)]
+PublicKey = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Signature = Annotated[str, Field(pattern=r"^([0-9a-f]{128})?$")]
+
+
+class SealingKey(Record):
+    """An X25519 key that devices seal to from `first_epoch` until the next key's."""
+
+    id: int = Field(ge=0, le=255)
+    first_epoch: int = Field(ge=0, le=MAX_EPOCH)
+    public_key: PublicKey
+
+
+class HelperCard(Record):
+    """All that is public about one helper."""
+
+    origin: Origin
+    address: str = Field(pattern=r"^([A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\]):[0-9]{1,5}$")
+    identity_key: PublicKey  # Ed25519; signs the network file
+    certificate_authority: str  # PEM; issues this helper's TLS certificate
+    keys: tuple[SealingKey, ...] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _one_key_an_epoch(self) -> Self:
+        ids, epochs = {key.id for key in self.keys}, {key.first_epoch for key in self.keys}
+        if not len(ids) == len(epochs) == len(self.keys):
+            raise ValueError("two keys share an id or a first epoch")
+        return self
+
+    @property
+    def tls_name(self) -> str:
+        """The name in this helper's certificate, whatever address it is reached at."""
+        return str(urlsplit(self.origin).hostname)
+
+    def sealing_key(self, epoch: int) -> SealingKey:
+        started = [key for key in self.keys if key.first_epoch <= epoch]
+        if not started:
+            raise InvalidInput(f"{self.origin} has no key for epoch {epoch}")
+        return max(started, key=lambda key: key.first_epoch)
+
+
+class Network(Record):
+    id: str = Field(pattern=r"^[a-z0-9-]{1,64}$")
+    serial: int = Field(ge=1, lt=2**63)
+    site_budget: str = "1"  # epsilon for each site and epoch
+    retention_epochs: int = Field(default=15, ge=1, le=MAX_EPOCH)
+    providers: tuple[Origin, ...] = ()
+    signatures: tuple[Signature, Signature, Signature] = ("", "", "")
+    helpers: tuple[HelperCard, HelperCard, HelperCard]
+
+    @model_validator(mode="after")
+    def _three_distinct_helpers(self) -> Self:
+        epsilon_units(self.site_budget)
+        for names in (
+            [card.origin for card in self.helpers],
+            [card.identity_key for card in self.helpers],
+            [key.public_key for card in self.helpers for key in card.keys],
+        ):
+            if len(set(names)) != len(names):
+                raise ValueError("an origin or a key appears twice")
+        return self
+
+    @property
+    def site_budget_units(self) -> int:
+        return epsilon_units(self.site_budget)
+
+    @property
+    def fingerprint(self) -> str:
+        return sha256(self._signed_bytes()).hexdigest()
+
+    def oldest_epoch(self, current_epoch: int) -> int:
+        """The oldest epoch still in retention."""
+        return current_epoch - self.retention_epochs + 1
+
+    def signed_by(self, position: int, identity: Ed25519PrivateKey) -> Self:
+        signatures = list(self.signatures)
+        signatures[position] = identity.sign(self._signed_bytes()).hex()
+        return self.model_copy(update={"signatures": tuple(signatures)})
+
+    def check_signatures(self) -> None:
+        signed = self._signed_bytes()
+        for card, signature in zip(self.helpers, self.signatures, strict=True):
+            identity = Ed25519PublicKey.from_public_bytes(bytes.fromhex(card.identity_key))
+            try:
+                identity.verify(bytes.fromhex(signature), signed)
+            except InvalidSignature:
+                raise InvalidInput(
+                    f"{card.origin} has not signed this network file; "
+                    "get a copy that all three helpers have signed"
+                ) from None
+
+    def to_toml(self) -> str:
+        fields = {"format": FORMAT_VERSION} | self.model_dump(mode="json")
+        return tomli_w.dumps(fields, multiline_strings=True)
+
+    @classmethod
+    def parse_draft(cls, data: bytes, source: str) -> Self:
+        """Read a network file that may still lack signatures."""
+        if len(data) > MAX_FILE_BYTES:
+            raise LimitExceeded(f"{source} is past the size limit of {MAX_FILE_BYTES:,} bytes")
+        try:
+            fields = tomllib.loads(data.decode("utf-8-sig"))
+        except (ValueError, RecursionError) as error:
+            raise InvalidInput(f"{source} is not a network file: {error}") from None
+        version = fields.pop("format", None)
+        if version is None:
+            raise InvalidInput(f"{source} is not a network file: it has no `format`")
+        if version != FORMAT_VERSION:
+            raise IncompatibleVersion(
+                f"{source} has format {version!r} and this release reads {FORMAT_VERSION}; upgrade"
+            )
+        return cls.checked(fields, source)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        try:
+            with Path(path).open("rb") as file:
+                data = file.read(MAX_FILE_BYTES + 1)
+        except OSError as error:
+            raise InvalidInput(f"can't read the network file {path}: {error.strerror}") from None
+        network = cls.parse_draft(data, str(path))
+        network.check_signatures()
+        return network
+
+    def _signed_bytes(self) -> bytes:
+        fields = self.model_dump(mode="json", exclude={"signatures"})
+        canonical = json.dumps(fields, sort_keys=True, separators=(",", ":"))
+        return f"ipa-network-{FORMAT_VERSION}\0{canonical}".encode()

@@ -1,0 +1,40 @@
+"""How collectors and helpers reach a helper, and what a failed call means."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import grpc
+
+from protos.errors import KIND_METADATA_KEY, HelperUnavailable, IpaError, error_of_kind
+from protos.network import HelperCard
+
+# Leaves room for a message's other fields under gRPC's 4 MiB limit.
+CHUNK_BYTES = 3 << 20
+
+
+def open_channel(
+    card: HelperCard,
+    private_key: bytes,
+    certificate: bytes,
+    options: Sequence[tuple[str, Any]] = (),
+) -> grpc.Channel:
+    """A mutually authenticated channel that trusts only this helper's own authority."""
+    credentials = grpc.ssl_channel_credentials(
+        card.certificate_authority.encode(), private_key, certificate
+    )
+    defaults = [
+        ("grpc.ssl_target_name_override", card.tls_name),
+        # A new channel then makes a new connection, and doesn't inherit an old one's back-off.
+        ("grpc.use_local_subchannel_pool", 1),
+    ]
+    return grpc.secure_channel(card.address, credentials, [*defaults, *options])
+
+
+def error_from_call(failure: grpc.RpcError, card: HelperCard) -> IpaError:
+    for key, kind in failure.trailing_metadata() or ():  # type: ignore[misc]
+        if key == KIND_METADATA_KEY:  # type: ignore[has-type]
+            return error_of_kind(kind, f"{card.origin}: {failure.details()}")  # type: ignore[has-type]
+    return HelperUnavailable(
+        f"helper {card.origin} at {card.address} is not answering ({failure.details()}); "
+        "check that it is running and that it accepts your certificate"
+    )
