@@ -1,0 +1,1 @@
+"""The device and the site: match keys, tokens and reports."""
