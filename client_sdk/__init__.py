@@ -1,1 +1,16 @@
-"""The device and the site: match keys, tokens and reports."""
+"""The device and the site: match keys, tokens and reports. See docs/sdk.md."""
+
+from client_sdk.reports import SourceReport, TriggerReport, append_reports
+from client_sdk.user_agent import UserAgent, get_encrypted_match_key
+from protos.errors import IpaError
+from protos.token import Token
+
+__all__ = [
+    "IpaError",
+    "SourceReport",
+    "Token",
+    "TriggerReport",
+    "UserAgent",
+    "append_reports",
+    "get_encrypted_match_key",
+]

@@ -57,7 +57,7 @@ class HelperCard(Record):
 
     def sealing_key(self, epoch: int) -> SealingKey:
         started = [key for key in self.keys if key.first_epoch <= epoch]
-        if not started:
+        if not started or epoch > MAX_EPOCH:
             raise InvalidInput(f"{self.origin} has no key for epoch {epoch}")
         return max(started, key=lambda key: key.first_epoch)
 
@@ -112,6 +112,28 @@ class Network(Record):
                     "get a copy that all three helpers have signed"
                 ) from None
 
+    def check_follows(self, known: "Network", holder: str) -> None:
+        """Refuse a signed file that may not replace `known`, which `holder` has accepted."""
+        if self.id != known.id:
+            raise InvalidInput(
+                f"{holder} serves network {known.id}, not {self.id}; keep one for each network"
+            )
+        if self._identities() != known._identities():
+            raise InvalidInput(
+                f"this file for network {self.id} names other helpers or identity keys than "
+                f"{holder} has pinned; get the file from the network's operators"
+            )
+        if self.serial < known.serial:
+            raise InvalidInput(
+                f"this network file has serial {self.serial} and {holder} has already accepted "
+                f"serial {known.serial}; get the current file"
+            )
+        if self.serial == known.serial and self.fingerprint != known.fingerprint:
+            raise InvalidInput(
+                f"this network file differs from the one with the same serial, {self.serial}, that "
+                f"{holder} has accepted; tell the operators, since devices must all get one file"
+            )
+
     def to_toml(self) -> str:
         fields = {"format": FORMAT_VERSION} | self.model_dump(mode="json")
         return tomli_w.dumps(fields, multiline_strings=True)
@@ -144,6 +166,9 @@ class Network(Record):
         network = cls.parse_draft(data, str(path))
         network.check_signatures()
         return network
+
+    def _identities(self) -> list[tuple[str, str]]:
+        return [(card.origin, card.identity_key) for card in self.helpers]
 
     def _signed_bytes(self) -> bytes:
         fields = self.model_dump(mode="json", exclude={"signatures"})

@@ -72,6 +72,12 @@ class Token:
     def parse(cls, text: str) -> Self:
         parts = re.fullmatch(PATTERN, text)
         if parts is None:
+            version = re.match(r"ipa([1-9][0-9]{0,2})\.", text)
+            if version and int(version[1]) > FORMAT_VERSION:
+                raise InvalidInput(
+                    f"the token has format {version[1]} and this release reads "
+                    f"{FORMAT_VERSION}; upgrade"
+                )
             raise InvalidInput(f"not a whole token of the form {PREFIX}.LABELS.CIPHERTEXTS")
         return cls(Labels.parse(parts[1]), urlsafe_b64decode(parts[2]))
 
