@@ -1,0 +1,176 @@
+"""One query's calls to the helpers, in the order that collector.proto gives."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+
+from protos.errors import IpaError, UnknownQuery, VerificationFailed, error_of_kind
+from protos.parameters import check_limit
+from protos.payload import EXPLICIT_SHARE, shares_held, split_payload
+from protos.report_list import ReportList
+from protos.rpc import CHUNK_BYTES
+from protos.token import NAME_BYTES
+from protos.v1 import collector_pb2 as pb
+from report_collector.helpers import BULK_CALL_SECONDS, QUICK_CALL_SECONDS, Helper, Helpers
+from report_collector.prepare import Legend, Prepared
+from report_collector.progress import Progress
+
+_STATUS_WAIT_SECONDS = 5
+_CANCEL_SECONDS = 3
+_ENDED_WITHOUT_RESULT = (pb.STATE_FAILED, pb.STATE_CANCELLED)
+
+
+@dataclass
+class Exchange:
+    helpers: Helpers
+    query_id: str
+    progress: Progress
+    # Set once a helper has said that the query is over, as opposed to not answering.
+    ended: bool = False
+
+    def upload(self, network_id: str, prepared: Prepared, *, reuse_link: bool) -> bool:
+        """Give all three helpers what they need. Returns whether they reuse a link table."""
+        report_list = prepared.report_list
+        request = pb.CreateQueryRequest(
+            query_id=self.query_id,
+            network_id=network_id,
+            parameters=prepared.legend.parameters.to_proto(),
+            groups=report_list.groups,
+            list_digest=report_list.digest(),
+        )
+        check_limit("sites and epochs (bytes of their labels)", request.ByteSize(), CHUNK_BYTES)
+        self.progress.stage("upload", 0)
+        links = self.helpers.each(lambda h: h.call(h.stub.CreateQuery, request).link_id)
+        link_id = links[0] if reuse_link and len(set(links)) == 1 else ""
+        if link_id:
+            self.progress.note("The helpers have linked these reports before, and reuse that work.")
+        first, second, explicit = split_payload(prepared.payload)
+        seeds = (first, second, b"")
+
+        def upload_to(helper: Helper) -> None:
+            if not link_id:
+                self._send_part(helper, pb.PART_TOKEN_NAMES, report_list.names)
+                self._send_part(helper, pb.PART_REPORTS, report_list.reports)
+            left, right = shares_held(helper.position)
+            if EXPLICIT_SHARE in (left, right):
+                self._send_part(helper, pb.PART_PAYLOAD_SHARE, explicit)
+            if not link_id:
+                self._send_tokens(helper, prepared)
+            whole = pb.SubmitQueryRequest(
+                query_id=self.query_id,
+                link_id=link_id,
+                left_seed=seeds[left],
+                right_seed=seeds[right],
+            )
+            self._check(helper, helper.call(helper.stub.SubmitQuery, whole, BULK_CALL_SECONDS))
+
+        self.helpers.each(upload_to)
+        return bool(link_id)
+
+    def finish(self, legend: Legend) -> list[pb.QueryResult]:
+        """Start the query unless it has started, and wait for the three answers."""
+        leader, reference = self.helpers.leader, pb.QueryRef(query_id=self.query_id)
+        leader.call(leader.stub.StartQuery, reference)
+        # Two shares of each total, and each helper's claim about each token.
+        limit = 16 * legend.parameters.breakdowns + 15 * len(legend.reports) + CHUNK_BYTES
+
+        def fetch(helper: Helper) -> pb.QueryResult:
+            self._wait(helper)
+            try:
+                data = helper.read_stream(helper.stub.GetResult, reference, limit)
+                return pb.QueryResult.FromString(data)
+            except DecodeError:
+                raise VerificationFailed(f"{helper.card.origin} sent a malformed result") from None
+
+        return self.helpers.each(fetch)
+
+    def cancel(self) -> bool:
+        """Ask all three to drop the query. True if each confirms that it has no result."""
+
+        def cancel_at(helper: Helper) -> bool:
+            reference = pb.QueryRef(query_id=self.query_id)
+            try:
+                status = helper.call(helper.stub.CancelQuery, reference, _CANCEL_SECONDS)
+            except IpaError as error:
+                return isinstance(error, UnknownQuery)
+            return status.state in _ENDED_WITHOUT_RESULT
+
+        return all(self.helpers.each(cancel_at))
+
+    def _send_part(
+        self, helper: Helper, part: pb.Part.ValueType, array: NDArray[np.generic]
+    ) -> None:
+        data = array.reshape(-1).view(np.uint8)
+        for offset in range(0, len(data), CHUNK_BYTES):
+            piece = data[offset : offset + CHUNK_BYTES].tobytes()
+            request = pb.UploadRequest(query_id=self.query_id, part=part, offset=offset, data=piece)
+            helper.call(helper.stub.Upload, request, BULK_CALL_SECONDS)
+
+    def _send_tokens(self, helper: Helper, prepared: Prepared) -> None:
+        missing = _missing_tokens(helper, prepared.report_list)
+        total, opened = int(missing.sum()), 0
+        requests = (
+            pb.SendTokensRequest(query_id=self.query_id, batches=batches)
+            for batches in prepared.tokens.batches(missing)
+        )
+        for answer in helper.call_each(helper.stub.SendTokens, requests, BULK_CALL_SECONDS):
+            opened += answer.opened
+            self._report(helper, "decrypt", opened / total)
+
+    def _wait(self, helper: Helper) -> None:
+        status = pb.QueryStatus()
+        while status.state != pb.STATE_DONE:
+            request = pb.GetStatusRequest(
+                query_id=self.query_id,
+                seen_revision=status.revision,
+                wait_milliseconds=1000 * _STATUS_WAIT_SECONDS if status.state else 0,
+            )
+            status = helper.call(
+                helper.stub.GetStatus, request, _STATUS_WAIT_SECONDS + QUICK_CALL_SECONDS
+            )
+            self._check(helper, status)
+            if status.state == pb.STATE_QUEUED:
+                self._report(helper, "queued", 0)
+            elif status.state == pb.STATE_RUNNING and status.stage:
+                self._report(helper, status.stage, status.progress)
+
+    def _check(self, helper: Helper, status: pb.QueryStatus) -> None:
+        if status.state in _ENDED_WITHOUT_RESULT:
+            self.ended = True
+            failure = status.failure
+            message = failure.message or "the query was cancelled"
+            raise error_of_kind(failure.kind or "cancelled", f"{helper.card.origin}: {message}")
+
+    def _report(self, helper: Helper, stage: str, fraction: float) -> None:
+        # The helpers move in step, so one speaks for all.
+        if helper is self.helpers.leader:
+            self.progress.stage(stage, fraction)
+
+
+def _missing_tokens(helper: Helper, report_list: ReportList) -> NDArray[np.bool_]:
+    pieces = list(_name_pieces(report_list))
+    requests = (
+        pb.FindTokensRequest(labels=labels, names=report_list.names[piece].tobytes())
+        for labels, piece in pieces
+    )
+    missing = np.empty(len(report_list.names), np.bool_)
+    answers = helper.call_each(helper.stub.FindTokens, requests, BULK_CALL_SECONDS)
+    for (_, piece), answer in zip(pieces, answers, strict=True):
+        count = piece.stop - piece.start
+        if len(answer.missing) != -(-count // 8):
+            raise VerificationFailed(f"{helper.card.origin} gave a malformed list of tokens")
+        bits = np.frombuffer(answer.missing, np.uint8)
+        missing[piece] = np.unpackbits(bits, count=count, bitorder="little")
+    return missing
+
+
+def _name_pieces(report_list: ReportList) -> Iterator[tuple[str, slice]]:
+    """Runs of token indexes that share their labels and fit in a message."""
+    end, most = 0, CHUNK_BYTES // NAME_BYTES
+    for group in report_list.groups:
+        start, end = end, end + group.tokens
+        for first in range(start, end, most):
+            yield group.labels, slice(first, min(first + most, end))

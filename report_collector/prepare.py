@@ -1,0 +1,187 @@
+"""From a table of events to what the helpers are sent: parameters, report list and payload.
+
+Field widths follow from the query alone, so they tell the helpers nothing about the data. The
+one exception is a span of more than 2^23 seconds (97 days), which widens the times.
+"""
+
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from protos.epsilon import epsilon_units
+from protos.errors import TooManyDropped
+from protos.keystream import Words
+from protos.parameters import (
+    MAX_BREAKDOWNS,
+    MAX_CONSTRAINTS,
+    MAX_REPORTS,
+    QueryParameters,
+    check_limit,
+)
+from protos.payload import PayloadLayout
+from protos.report_list import REPORT_DTYPE, ReportList
+from protos.sites import registrable_domain
+from protos.token import DEVICE_PROVIDER
+from protos.v1.collector_pb2 import TokenGroup
+from report_collector.database import Database, one_row
+from report_collector.events import TOKEN, Events
+from report_collector.query import MAX_SECONDS, Query
+from report_collector.token_table import TokenTable
+
+MIN_TIME_BITS = 23
+
+
+@dataclass(frozen=True)
+class Legend:
+    """What the collector keeps to itself, and needs in order to read the helpers' answer."""
+
+    parameters: QueryParameters
+    unit: Decimal  # what the helpers' 1 is worth
+    counts_triggers: bool
+    columns: tuple[str, ...]
+    labels: list[list[str]]  # for each column, the label of each breakdown key
+    malformed: tuple[int, int]  # sources and triggers whose token doesn't parse
+    groups: list[TokenGroup]
+    reports: NDArray[np.uint32]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    legend: Legend
+    tokens: TokenTable
+    report_list: ReportList
+    payload: Words = field(repr=False)
+
+
+def prepare(database: Database, query: Query, events: Events) -> Prepared:
+    total, triggers = one_row(database, "SELECT count(*), count(*) FILTER (is_trigger) FROM events")
+    check_limit("reports", total, MAX_REPORTS)
+    breakdowns = _number_distinct(database, "breakdowns", events.labels, "NOT is_trigger")
+    check_limit("breakdowns", breakdowns, MAX_BREAKDOWNS)
+    constraints = _number_distinct(database, "constraints", ["constraint_label"], "true")
+    check_limit("constraints", constraints, MAX_CONSTRAINTS)
+
+    tokens = TokenTable.of_events(database)
+    rows = _in_order(database, events)
+    labels = database.execute("SELECT * EXCLUDE (key) FROM breakdowns ORDER BY key").fetchnumpy()
+    database.execute("DROP TABLE events")
+    report_list = _report_list(tokens, rows["report"].astype(REPORT_DTYPE, copy=False))
+
+    kept_triggers = int(report_list.is_trigger.sum())
+    malformed = (total - triggers - len(rows["report"]) + kept_triggers, triggers - kept_triggers)
+    values = rows["steps"].astype(np.uint64)
+    if query.coarsening > 1:
+        values, lost = np.divmod(values, np.uint64(query.coarsening))
+        if lost.any():
+            raise query.cap_past_limit()
+    cap = query.cap_steps // query.coarsening
+    time_bits, times, expiries = _times(rows["second"], query.window_seconds)
+    providers = {group.provider for group in tokens.labels}
+    parameters = QueryParameters.checked(
+        {
+            "site": registrable_domain(query.site),
+            "provider": query.provider
+            or (providers.pop() if len(providers) == 1 else DEVICE_PROVIDER),
+            "epsilon_units": epsilon_units(query.epsilon),
+            "cap": cap,
+            "breakdowns": breakdowns,
+            "value_bits": cap.bit_length(),
+            "time_bits": time_bits,
+            "constraint_bits": 0
+            if query.constraint is None
+            else (MAX_CONSTRAINTS - 1).bit_length(),
+            "max_dropped_sources": _drops_left(query, "sources", total - triggers, malformed[0]),
+            "max_dropped_triggers": _drops_left(query, "triggers", triggers, malformed[1]),
+        },
+        "the query",
+    )
+    constraint = rows["constraint_key"].astype(np.uint64)
+    payload = PayloadLayout.of(parameters).pack(
+        report_list.is_trigger,
+        source={
+            "constraint": constraint,
+            "expiry": expiries,
+            "breakdown": rows["breakdown_key"].astype(np.uint64),
+            "active": np.broadcast_to(np.uint64(1), len(values)),
+        },
+        trigger={"constraint": constraint, "time": times, "value": values},
+    )
+    legend = Legend(
+        parameters=parameters,
+        unit=query.step if query.coarsening == 1 else Decimal(1),
+        counts_triggers=events.counts_triggers,
+        columns=query.breakdown_columns,
+        labels=[labels[name].tolist() for name in events.labels[: len(query.breakdown_columns)]],
+        malformed=malformed,
+        groups=list(report_list.groups),
+        reports=report_list.reports,
+    )
+    return Prepared(legend, tokens, report_list, payload)
+
+
+def _number_distinct(database: Database, table: str, columns: list[str], condition: str) -> int:
+    """Make a table that gives each distinct value a `key`, in the order of their text."""
+    names = ", ".join(columns)
+    (count,) = one_row(
+        database,
+        f"""CREATE TABLE {table} AS
+        SELECT {names}, (row_number() OVER (ORDER BY {names}) - 1)::UINTEGER AS key
+        FROM (SELECT DISTINCT {names} FROM events WHERE {condition})""",
+    )
+    return int(count)
+
+
+def _in_order(database: Database, events: Events) -> dict[str, NDArray[Any]]:
+    """The events whose tokens parse. Labels and values only order reports that look alike to
+    the helpers, so the report list depends neither on them nor on the order of the files."""
+    columns = database.execute(f"""
+        SELECT (2 * token_index + is_trigger::INTEGER)::UINTEGER AS report,
+               floor(moment)::BIGINT AS second, constraints.key AS constraint_key,
+               coalesce(breakdowns.key, 0) AS breakdown_key, steps
+        FROM events
+            JOIN (SELECT token, token_index, tie_rank
+                  FROM tokens JOIN token_numbers ON token_row = tokens.rowid) USING (token)
+            JOIN constraints USING (constraint_label)
+            LEFT JOIN breakdowns USING ({", ".join(events.labels)})
+        ORDER BY constraint_key, moment, is_trigger, tie_rank, breakdown_key, steps
+        """).fetchnumpy()
+    return {name: np.asarray(column) for name, column in columns.items()}
+
+
+def _report_list(tokens: TokenTable, reports: NDArray[np.uint32]) -> ReportList:
+    sizes = np.bincount(tokens.group_of_token, minlength=len(tokens.labels)).tolist()
+    groups = [
+        TokenGroup(labels=str(labels), tokens=size)
+        for labels, size in zip(tokens.labels, sizes, strict=True)
+    ]
+    report_list = ReportList(groups, tokens.names, reports)
+    for group, counts in zip(groups, report_list.count_by_group().tolist(), strict=True):
+        group.sources, group.triggers = counts
+    return report_list
+
+
+def _times(seconds: NDArray[np.int64], window: int | None) -> tuple[int, Words, Words]:
+    """The width of a time, and each report's time and expiry, counted from the earliest."""
+    if window is None or not len(seconds):
+        unused = np.broadcast_to(np.uint64(0), len(seconds))
+        return 0 if window is None else MIN_TIME_BITS, unused, unused
+    times = (seconds - seconds.min()).view(np.uint64)
+    span = int(times.max())
+    check_limit("time span (in seconds)", span, MAX_SECONDS)
+    bits = max(MIN_TIME_BITS, span.bit_length())
+    # No trigger is later than the largest time, so a clamped expiry admits the same ones.
+    return bits, times, np.minimum(times + np.uint64(window), np.uint64(2**bits - 1))
+
+
+def _drops_left(query: Query, kind: str, reports: int, malformed: int) -> int:
+    allowed = query.allowed_drops(reports)
+    if malformed > allowed:
+        raise TooManyDropped(
+            f"{malformed:,} of {reports:,} {kind} have no whole token in {TOKEN!r}, and "
+            f"--max-dropped {query.max_dropped} allows {allowed:,}. Nothing was spent. "
+            "Check that the export keeps tokens whole, or raise --max-dropped"
+        )
+    return allowed - malformed
