@@ -21,7 +21,7 @@ def screen_tokens(session: Session, match_keys: SharePair, own_reasons: Reasons)
     """What each helper claims of each token, as an array of (3, tokens)."""
     claims = _pool_claims(session, "tokens that failed", own_reasons)
     # A token that someone has already dropped is not compared, so it keeps its first reason.
-    usable = ~claims.any(axis=0)
+    usable = claims.max(axis=0) == 0
     reasons = np.zeros_like(own_reasons)
     reasons[usable] = _differ(session, match_keys[usable]) * DROP_REASON_INCONSISTENT_SHARES
     return np.where(usable, _pool_claims(session, "inconsistent tokens", reasons), claims)

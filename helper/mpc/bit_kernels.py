@@ -3,8 +3,11 @@
 Indexes are made unsigned, which spares Numba's test for negative ones and lets loops vectorise.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import types
+from numba.extending import intrinsic
 from numpy import uint64 as u64
 from numpy.typing import NDArray
 
@@ -14,8 +17,17 @@ from protos.keystream import Words
 Indexes = NDArray[np.int32]
 
 # A tile is this many 64x64 bit matrices side by side: tile[TILE_WIDTH * row + matrix].
-TILE_WIDTH = 32
+TILE_WIDTH = 64
 TILE_WORDS = 64 * TILE_WIDTH
+_PRODUCT_SPAN = 256
+
+
+@inlined
+def _aligned(words: int) -> Words:
+    """Scratch space that starts on a cache line, where wide loads are twice as fast."""
+    space = np.empty(words + 7, u64)
+    start = 7 - np.int64((space.ctypes.data + u64(56)) % u64(64)) // 8
+    return space[start : start + words]
 
 
 @inlined
@@ -42,7 +54,7 @@ def transpose_tile(tile: Words) -> None:
 @kernel(reads(2), reads(1, types.int32), writes(2))
 def gather_planes(table: Words, rows: Indexes, planes: Words) -> None:
     """Lane i of plane b becomes bit b of table[rows[i]]. Lanes past the last row become zero."""
-    tile = np.empty(TILE_WORDS, u64)
+    tile = _aligned(TILE_WORDS)
     width, words = planes.shape
     for first in range(0, words, TILE_WIDTH):
         span = min(TILE_WIDTH, words - first)
@@ -63,7 +75,7 @@ def gather_planes(table: Words, rows: Indexes, planes: Words) -> None:
 @kernel(reads(2), reads(1, types.int32), writes(2))
 def scatter_planes(planes: Words, rows: Indexes, table: Words) -> None:
     """The inverse of gather_planes. Bits past the last plane become zero."""
-    tile = np.empty(TILE_WORDS, u64)
+    tile = _aligned(TILE_WORDS)
     width, words = planes.shape
     for first in range(0, words, TILE_WIDTH):
         span = min(TILE_WIDTH, words - first)
@@ -81,35 +93,85 @@ def scatter_planes(planes: Words, rows: Indexes, table: Words) -> None:
                     table[u64(rows[u64(base + lane)]), limb] = tile[u64(lane * TILE_WIDTH + word)]
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _popcount(typing_context: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return types.uint64(types.uint64), generate
+
+
+@inlined
+def _load_transposed(tile: Words, words: Words) -> None:
+    for i in range(len(words)):
+        tile[i] = words[i]
+    for i in range(len(words), TILE_WORDS):
+        tile[u64(i)] = 0
+    transpose_tile(tile)
+
+
+@inlined
+def _count_wrong(tiles: Words, j: int, k: int, word: int) -> u64:
+    u, v = u64(j * TILE_WIDTH + word), u64(k * TILE_WIDTH + word)
+    a, c, e, b, d, f = tiles[0, u], tiles[1, u], tiles[2, u], tiles[3, v], tiles[4, v], tiles[5, v]
+    return u64(_popcount((a & d) ^ (c & b) ^ e ^ f))
+
+
+@kernel(*[reads(1)] * 6, writes(2))
+def count_wrong_pairings(
+    a: Words, c: Words, e: Words, b: Words, d: Words, f: Words, counts: Words
+) -> None:
+    """counts[j, k] += the words where ad ^ cb ^ e ^ f = 1, with a, c and e taken from lane j,
+    and b, d and f from lane k."""
+    tiles = _aligned(6 * TILE_WORDS).reshape(6, TILE_WORDS)
+    for first in range(0, len(a), TILE_WORDS):
+        for tile, words in enumerate((a, c, e, b, d, f)):
+            _load_transposed(tiles[tile], words[first : first + TILE_WORDS])
+        # A length that the compiler can't see makes it vectorise the loop, not unroll it.
+        span = min(TILE_WIDTH, len(a) - first)
+        # Two lanes against two, which halves the loads.
+        for k in range(0, 64, 2):
+            for j in range(0, 64, 2):
+                count_00 = count_01 = count_10 = count_11 = u64(0)
+                for word in range(span):
+                    count_00 += _count_wrong(tiles, j, k, word)
+                    count_01 += _count_wrong(tiles, j, k + 1, word)
+                    count_10 += _count_wrong(tiles, j + 1, k, word)
+                    count_11 += _count_wrong(tiles, j + 1, k + 1, word)
+                counts[j, k] += count_00
+                counts[j, k + 1] += count_01
+                counts[j + 1, k] += count_10
+                counts[j + 1, k + 1] += count_11
+
+
 @inlined
 def _entry_as_mask(matrix: Words, row: int, column: int) -> u64:
-    return u64(0) - ((matrix[row, column // 64] >> u64(column % 64)) & u64(1))
+    return u64(u64(0) - ((matrix[row, column // 64] >> u64(column % 64)) & u64(1)))
 
 
 @kernel(reads(2), reads(2), writes(2))
 def add_matrix_product(matrix: Words, planes: Words, out: Words) -> None:
     """out ^= matrix * planes over GF(2), with no branch or address that depends on a secret."""
     width, words = planes.shape
-    masks = np.empty((len(out), width), u64)
+    masks = np.zeros((len(out), width + 3), u64)  # columns are taken four at a time
     for row in range(len(out)):
         for column in range(width):
             masks[row, column] = _entry_as_mask(matrix, row, column)
-    block = np.zeros((width, TILE_WIDTH), u64)
-    total = np.empty(TILE_WIDTH, u64)
-    for first in range(0, words, TILE_WIDTH):
-        span = min(TILE_WIDTH, words - first)
-        for column in range(width):
-            for word in range(span):
-                block[column, word] = planes[column, u64(first + word)]
+    total = _aligned(_PRODUCT_SPAN)
+    for first in range(0, words, _PRODUCT_SPAN):
+        span = min(_PRODUCT_SPAN, words - first)
         for row in range(len(out)):
-            for word in range(TILE_WIDTH):
-                total[word] = 0
-            for column in range(width):
-                mask = masks[row, column]
-                for word in range(TILE_WIDTH):
-                    total[word] ^= block[column, word] & mask
             for word in range(span):
-                out[row, u64(first + word)] ^= total[word]
+                total[word] = out[row, u64(first + word)]
+            for column in range(0, width, 4):
+                for word in range(span):
+                    terms = u64(0)
+                    for n in range(4):
+                        plane = min(column + n, width - 1)
+                        terms ^= planes[plane, u64(first + word)] & masks[row, column + n]
+                    total[word] ^= terms
+            for word in range(span):
+                out[row, u64(first + word)] = total[word]
 
 
 @kernel(writes(1, types.int32), COUNT, reads(1, types.uint32))

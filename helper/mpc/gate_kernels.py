@@ -8,11 +8,11 @@ from numba import types
 from numba.extending import intrinsic
 from numpy import uint64 as u64
 
-from helper.mpc.bit_kernels import TILE_WIDTH, TILE_WORDS, transpose_tile
 from helper.mpc.jit import COUNT, FLAG, inlined, kernel, reads, writes
 from protos.keystream import Words
 
 PRIME = 2**61 - 1
+MIN_PARTS = 4
 
 # The rows of the gate log.
 X_LEFT, Y_LEFT, X_RIGHT, Y_RIGHT, MASK_LEFT, MASK_RIGHT, OWN_E, NEIGHBOUR_E = range(8)
@@ -20,14 +20,6 @@ LOG_ROWS = 8
 
 # Field elements are kept below 2^61 + 8, so this many products add up within 128 bits.
 _PRODUCTS_PER_SUM = 32
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _popcount(typing_context: Any, word: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.ctpop(arguments[0])
-
-    return types.uint64(types.uint64), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -73,34 +65,6 @@ def finish_gates(log: Words, start: int, z_right: Words) -> None:
         at = u64(start + i)
         product = log[X_RIGHT, at] & log[Y_RIGHT, at]
         log[NEIGHBOUR_E, at] = product ^ z_right[i] ^ log[MASK_RIGHT, at]
-
-
-@kernel(reads(2), COUNT, writes(2))
-def count_wrong_pairings(log: Words, words: int, counts: Words) -> None:
-    """counts[j, k] += the words where lane j's (a, c, e) and lane k's (b, d, f) break the
-    gate's equation."""
-    tiles = np.empty((6, TILE_WORDS), u64)
-    a, c, e, b, d, f = tiles[0], tiles[1], tiles[2], tiles[3], tiles[4], tiles[5]
-    for first in range(0, words, TILE_WORDS):
-        span = min(TILE_WORDS, words - first)
-        for tile, row in enumerate((X_LEFT, Y_LEFT, OWN_E, X_RIGHT, Y_RIGHT, MASK_RIGHT)):
-            for i in range(span):
-                tiles[tile, i] = log[row, u64(first + i)]
-            for i in range(span, TILE_WORDS):
-                tiles[tile, u64(i)] = 0
-            transpose_tile(tiles[tile])
-        for j in range(64):
-            for k in range(0, 64, 4):
-                # Four counts share one sum, 16 bits each: adding up a vector's lanes is slow.
-                packed = u64(0)
-                for word in range(TILE_WIDTH):
-                    u = u64(j * TILE_WIDTH + word)
-                    for n in range(4):
-                        v = u64((k + n) * TILE_WIDTH + word)
-                        wrong = (a[u] & d[v]) ^ (c[u] & b[v]) ^ e[u] ^ f[v]
-                        packed += _popcount(wrong) << u64(16 * n)
-                for n in range(4):
-                    counts[j, k + n] += (packed >> u64(16 * n)) & u64(0xFFFF)
 
 
 @inlined
@@ -155,11 +119,9 @@ def inner_products(u: Words, v: Words, matrix: Words) -> None:
                 matrix[j, k] = _reduce_wide(low, high)
 
 
-@kernel(reads(2), reads(1), writes(1))
-def fold_columns(vector: Words, coefficients: Words, out: Words) -> None:
-    """out = vector * coefficients. `out` may start where `vector` does."""
-    length, parts = vector.shape
-    for i in range(length):
+@inlined
+def _fold_columns(vector: Words, coefficients: Words, out: Words, parts: int) -> None:
+    for i in range(len(vector)):
         total = u64(0)
         for first in range(0, parts, _PRODUCTS_PER_SUM):
             low, high = total, u64(0)
@@ -167,3 +129,12 @@ def fold_columns(vector: Words, coefficients: Words, out: Words) -> None:
                 low, high = _multiply_add(low, high, vector[i, u64(j)], coefficients[u64(j)])
             total = _reduce_wide(low, high)
         out[i] = total
+
+
+@kernel(reads(2), reads(1), writes(1))
+def fold_columns(vector: Words, coefficients: Words, out: Words) -> None:
+    """out = vector * coefficients. `out` may start where `vector` does."""
+    if len(coefficients) == MIN_PARTS:  # the longest vectors get a loop that is unrolled
+        _fold_columns(vector, coefficients, out, MIN_PARTS)
+    else:
+        _fold_columns(vector, coefficients, out, len(coefficients))

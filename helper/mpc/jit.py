@@ -1,7 +1,7 @@
 """How kernels are compiled: at import, for one signature, so that no query waits for Numba.
 
 Kernels check no bounds; their callers do. Numba's disk cache watches only a kernel's own file,
-so after editing a function that another module inlines, touch that module too.
+so a kernel must use no function or constant from another.
 """
 
 from collections.abc import Callable

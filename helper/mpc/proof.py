@@ -24,15 +24,16 @@ from typing import NamedTuple
 import numpy as np
 
 from helper.mpc import gate_kernels as kernels
+from helper.mpc.bit_kernels import count_wrong_pairings
 from helper.mpc.costs import Costs
-from helper.mpc.gate_kernels import PRIME
+from helper.mpc.gate_kernels import MIN_PARTS, PRIME
 from helper.mpc.link import Neighbour
 from helper.mpc.prss import Prss
 from protos.errors import VerificationFailed
 from protos.keystream import SEED_BYTES, Keystream, Words
 
 _LANES = 64
-_MIN_PARTS, _MAX_PARTS = 4, 64
+_MAX_PARTS = 64
 _PRODUCTS_PER_GATE = 4  # how many field products take as long as a gate
 
 _U_OF_OWN_GATES = (kernels.X_LEFT, kernels.Y_LEFT, kernels.OWN_E)
@@ -101,7 +102,8 @@ class BatchProof:
 
     def _prove(self, costs: Costs) -> None:
         wrong = np.zeros((_LANES, _LANES), np.uint64)
-        kernels.count_wrong_pairings(self._log, self._words, wrong)
+        (a, c, e), (b, d, f) = self._logged(_U_OF_OWN_GATES), self._logged(_V_OF_OWN_GATES)
+        count_wrong_pairings(a, c, e, b, d, f, wrong)
         challenge = self._round(np.uint64(PRIME + 2 * self._words) - np.uint64(4) * wrong)
         u = self._fold_lanes(_U_OF_OWN_GATES, True, challenge.for_u)
         v = self._fold_lanes(_V_OF_OWN_GATES, False, challenge.for_v)
@@ -145,12 +147,15 @@ class BatchProof:
         return _dot(np.append(vector, random_elements(blinds, 1)), last)
 
     def _fold_lanes(self, rows: tuple[int, int, int], is_u: bool, coefficients: Words) -> Words:
-        x, y, z = (self._log[row, : self._words] for row in rows)
+        x, y, z = self._logged(rows)
         # Whole rows for any power of two of parts, so that the longest vector is never copied.
         vector = np.empty(-(-4 * self._words // _MAX_PARTS) * _MAX_PARTS, np.uint64)
         vector[4 * self._words :] = 0
         kernels.fold_lanes(x, y, z, is_u, coefficients, vector)
         return vector
+
+    def _logged(self, rows: tuple[int, int, int]) -> list[Words]:
+        return [self._log[row, : self._words] for row in rows]
 
 
 def random_elements(stream: Keystream, *shape: int) -> Words:
@@ -176,7 +181,7 @@ def _check_summaries(prover: Neighbour, own: Words, other: Words) -> None:
 def _choose_parts(length: int, costs: Costs) -> int:
     """More parts save rounds, and cost `length` products each."""
     affordable = _PRODUCTS_PER_GATE * 2 * costs.round_gates // length
-    parts = max(_MIN_PARTS, min(affordable, 2 * isqrt(length), _MAX_PARTS))
+    parts = max(MIN_PARTS, min(affordable, 2 * isqrt(length), _MAX_PARTS))
     return 1 << (parts.bit_length() - 1)
 
 

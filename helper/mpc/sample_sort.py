@@ -111,7 +111,7 @@ def _search(
 
 def _bits_to_settle(bits_left: int, rows: int, level_cost: int) -> int:
     def cost_of_finishing(bits: int) -> int:
-        return -(-bits_left // bits) * (level_cost + rows * (2**bits - 1))
+        return -(-bits_left // bits) * (level_cost + rows * ((1 << bits) - 1))
 
     return min(range(1, bits_left + 1), key=cost_of_finishing)
 
