@@ -1,0 +1,123 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from helper.attribution.cap import cap_each_person
+from helper.attribution.link import link
+from helper.audit.clear_text import ClearQuery, SharedQuery
+from helper.audit.trio import NEARBY, deal, reconstruct, run_trio
+from protos.epsilon import MAX_EPSILON_UNITS
+from protos.errors import VerificationFailed
+from protos.parameters import MAX_AMOUNT, QueryParameters
+from protos.payload import PayloadLayout
+from tests.support.shares import (
+    EDGE_ROWS,
+    FEWEST_GATES,
+    any_costs,
+    as_integers,
+    as_table,
+    column,
+    compute,
+    numbers,
+)
+
+
+def exact(**fields):
+    return QueryParameters(site="shop.example", epsilon_units=MAX_EPSILON_UNITS, **fields)
+
+
+def private_totals(query, costs=NEARBY):
+    return reconstruct(run_trio(SharedQuery(query), costs))[:, 0].view(np.int64).tolist()
+
+
+@st.composite
+def queries(draw, rows):
+    """Any payload bits in any order, as a careless or cheating collector might send."""
+    parameters = exact(
+        cap=draw(st.sampled_from([1, MAX_AMOUNT]) | st.integers(1, 500)),
+        breakdowns=draw(st.integers(0, 70)),
+        value_bits=draw(st.sampled_from([1, 8, 32])),
+        time_bits=draw(st.sampled_from([0, 2, 23, 32])),
+        constraint_bits=draw(st.sampled_from([0, 1, 16])),
+    )
+    random = np.random.default_rng(draw(st.integers(0, 2**32)))
+    people = np.array(draw(st.lists(numbers(64), min_size=1, max_size=8)), np.uint64)
+    tokens = draw(st.integers(1, rows + 1))
+    payload = random.integers(0, 2**64, (rows, PayloadLayout.of(parameters).limbs), np.uint64)
+    # Mostly one constraint, the largest, so that sources and triggers meet.
+    payload[random.random(rows) < 0.9, 0] |= np.uint64(2**parameters.constraint_bits - 1)
+    return ClearQuery(
+        parameters,
+        random.choice(people, tokens),
+        random.integers(0, tokens, rows, np.int32),
+        random.random(rows) < draw(st.sampled_from([0.5, 0.1, 0.9, 0, 1])),
+        payload,
+    )
+
+
+@pytest.mark.parametrize("rows", [*EDGE_ROWS, 300])
+@given(st.data(), any_costs)
+def test_queries_match_clear_text(rows, data, costs):
+    query = data.draw(queries(rows))
+    totals = private_totals(query, costs)
+    assert totals == query.totals()
+    assert sum(totals) <= query.parameters.cap * len(set(query.match_keys))
+
+
+@pytest.mark.parametrize("people", [1, 1000])
+def test_the_largest_of_everything(people):
+    parameters = exact(
+        cap=MAX_AMOUNT, breakdowns=2, value_bits=32, time_bits=23, constraint_bits=16
+    )
+    rows, ninety_days = 3000, 90 * 86400
+    is_trigger = np.arange(rows) >= 1000
+
+    def each(value):
+        return np.full(rows, value, np.uint64)
+
+    source = {"expiry": each(ninety_days), "breakdown": each(1), "active": each(1)}
+    trigger = {"time": each(ninety_days), "value": each(MAX_AMOUNT)}
+    constraint = {"constraint": each(65535)}
+    payload = PayloadLayout.of(parameters).pack(
+        is_trigger, source | constraint, trigger | constraint
+    )
+    keys = ~np.arange(people, dtype=np.uint64)
+    tokens = np.arange(rows, dtype=np.int32) % people
+    query = ClearQuery(parameters, keys, tokens, is_trigger, payload)
+    assert private_totals(query) == [0, people * MAX_AMOUNT]
+
+
+@given(column(9, 65), st.sets(st.integers(1, 64)), st.integers(1, 2000), any_costs)
+def test_cap(values, starts, cap, costs):
+    same_person = [row not in starts and row > 0 for row in range(65)]
+    expected, left = [], 0
+    for value, same in zip(values, same_person, strict=True):
+        left = left if same else cap
+        expected.append(min(value, left))
+        left -= expected[-1]
+    columns = (values, 9), (same_person, 1)
+    assert compute(lambda v, s: cap_each_person(v, s, cap), *columns, costs=costs) == expected
+
+
+@pytest.mark.parametrize(("tokens", "stages"), [(40, {"match", "sort"}), (2000, {"sort"})])
+def test_link_table_with_and_without_numbering_people(tokens, stages):
+    random, seen = np.random.default_rng(0), set()
+    keys = random.integers(0, 2**64, 25, np.uint64)[random.integers(0, 25, tokens)]
+    indexes = random.permutation(2000) % tokens
+    shares = deal(keys.reshape(-1, 1))
+    table = run_trio(
+        lambda s: link(s, shares[s.position], indexes, lambda stage, _: seen.add(stage)),
+        FEWEST_GATES,
+    )
+    order = np.argsort(keys[indexes], kind="stable")
+    ordered = keys[indexes][order]
+    same = np.append(False, ordered[1:] == ordered[:-1])
+    assert np.array_equal(np.array(as_integers(table))[order], np.arange(2000) | same << 11)
+    assert seen == stages
+
+
+def test_a_report_must_point_at_one_token_for_all_helpers():
+    shares = deal(as_table([1, 2], 64))
+    with pytest.raises(VerificationFailed, match="each report's token"):
+        run_trio(lambda s: link(s, shares[s.position], np.array([0, s.position % 2])))
