@@ -97,7 +97,7 @@ def append_reports(
 
 def _csv(rows: Iterable[Iterable[str]]) -> bytes:
     text = io.StringIO()
-    # Quoting everything is the one way to get a lone carriage return quoted before Python 3.13.
+    # Minimal quoting misses a lone carriage return in some versions of Python.
     csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL).writerows(rows)
     return text.getvalue().encode()
 

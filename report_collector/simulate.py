@@ -66,7 +66,7 @@ class Simulation:
     by: str = "campaign"
 
 
-def simulate(
+def simulate_traffic(
     network: Network,
     directory: Path,
     *,
