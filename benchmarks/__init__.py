@@ -1,0 +1,1 @@
+"""Times real helper processes through the public commands, and checks every result."""
