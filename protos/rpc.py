@@ -10,6 +10,14 @@ from protos.network import HelperCard
 
 # Leaves room for a message's other fields under gRPC's 4 MiB limit.
 CHUNK_BYTES = 3 << 20
+# A helper that is frozen or cut off is noticed within twice this time.
+KEEPALIVE_MILLISECONDS = 10_000
+KEEPALIVE_OPTIONS = (
+    ("grpc.keepalive_time_ms", KEEPALIVE_MILLISECONDS),
+    ("grpc.keepalive_timeout_ms", KEEPALIVE_MILLISECONDS),
+    ("grpc.http2.ping_timeout_ms", KEEPALIVE_MILLISECONDS),
+    ("grpc.http2.max_pings_without_data", 0),
+)
 
 
 def open_channel(
@@ -26,6 +34,8 @@ def open_channel(
         ("grpc.ssl_target_name_override", card.tls_name),
         # A new channel then makes a new connection, and doesn't inherit an old one's back-off.
         ("grpc.use_local_subchannel_pool", 1),
+        ("grpc.enable_http_proxy", int(not card.address.startswith("127."))),
+        *KEEPALIVE_OPTIONS,
     ]
     return grpc.secure_channel(card.address, credentials, [*defaults, *options])
 

@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.local_network import LocalNetwork
+
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run the long sweeps whole")
@@ -29,3 +31,10 @@ def pytest_collection_modifyitems(config, items):
 def private_home(tmp_path_factory):
     """Keep device stores, secrets and past results out of the real user's folders."""
     os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="session")
+def local_network(tmp_path_factory):
+    """Three real helpers that all tests share, with a budget that makes the noise zero."""
+    with LocalNetwork(tmp_path_factory.mktemp("network")) as network:
+        yield network

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14protos/v1/peer.proto\x12\x06ipa.v1\"0\n\x0c\x42\x65ginRequest\x12\x10\n\x08query_id\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\"\x0f\n\rBeginResponse\"Z\n\rListenRequest\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x10\n\x08query_id\x18\x02 \x01(\t\x12\x0e\n\x06run_id\x18\x03 \x01(\t\x12\r\n\x05shard\x18\x04 \x01(\r\"&\n\x05\x46rame\x12\x0c\n\x04step\x18\x01 \x01(\t\x12\x0f\n\x07payload\x18\x02 \x01(\x0c\x32n\n\x04Peer\x12\x34\n\x05\x42\x65gin\x12\x14.ipa.v1.BeginRequest\x1a\x15.ipa.v1.BeginResponse\x12\x30\n\x06Listen\x12\x15.ipa.v1.ListenRequest\x1a\r.ipa.v1.Frame0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14protos/v1/peer.proto\x12\x06ipa.v1\"0\n\x0c\x42\x65ginRequest\x12\x10\n\x08query_id\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\"\x0f\n\rBeginResponse\"Z\n\rListenRequest\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x10\n\x08query_id\x18\x02 \x01(\t\x12\x0e\n\x06run_id\x18\x03 \x01(\t\x12\r\n\x05shard\x18\x04 \x01(\r\"?\n\x0c\x41\x62ortRequest\x12\x10\n\x08query_id\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\"\x0f\n\rAbortResponse\"&\n\x05\x46rame\x12\x0c\n\x04step\x18\x01 \x01(\t\x12\x0f\n\x07payload\x18\x02 \x01(\x0c\x32\xa4\x01\n\x04Peer\x12\x34\n\x05\x42\x65gin\x12\x14.ipa.v1.BeginRequest\x1a\x15.ipa.v1.BeginResponse\x12\x30\n\x06Listen\x12\x15.ipa.v1.ListenRequest\x1a\r.ipa.v1.Frame0\x01\x12\x34\n\x05\x41\x62ort\x12\x14.ipa.v1.AbortRequest\x1a\x15.ipa.v1.AbortResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,8 +37,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_BEGINRESPONSE']._serialized_end=97
   _globals['_LISTENREQUEST']._serialized_start=99
   _globals['_LISTENREQUEST']._serialized_end=189
-  _globals['_FRAME']._serialized_start=191
-  _globals['_FRAME']._serialized_end=229
-  _globals['_PEER']._serialized_start=231
-  _globals['_PEER']._serialized_end=341
+  _globals['_ABORTREQUEST']._serialized_start=191
+  _globals['_ABORTREQUEST']._serialized_end=254
+  _globals['_ABORTRESPONSE']._serialized_start=256
+  _globals['_ABORTRESPONSE']._serialized_end=271
+  _globals['_FRAME']._serialized_start=273
+  _globals['_FRAME']._serialized_end=311
+  _globals['_PEER']._serialized_start=314
+  _globals['_PEER']._serialized_end=478
 # @@protoc_insertion_point(module_scope)

@@ -44,6 +44,11 @@ class PeerStub:
                 request_serializer=protos_dot_v1_dot_peer__pb2.ListenRequest.SerializeToString,
                 response_deserializer=protos_dot_v1_dot_peer__pb2.Frame.FromString,
                 _registered_method=True)
+        self.Abort = channel.unary_unary(
+                '/ipa.v1.Peer/Abort',
+                request_serializer=protos_dot_v1_dot_peer__pb2.AbortRequest.SerializeToString,
+                response_deserializer=protos_dot_v1_dot_peer__pb2.AbortResponse.FromString,
+                _registered_method=True)
 
 
 class PeerServicer:
@@ -63,6 +68,13 @@ class PeerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Abort(self, request, context):
+        """The caller has ended the query without storing a result, so it can't succeed anywhere.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_PeerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -75,6 +87,11 @@ def add_PeerServicer_to_server(servicer, server):
                     servicer.Listen,
                     request_deserializer=protos_dot_v1_dot_peer__pb2.ListenRequest.FromString,
                     response_serializer=protos_dot_v1_dot_peer__pb2.Frame.SerializeToString,
+            ),
+            'Abort': grpc.unary_unary_rpc_method_handler(
+                    servicer.Abort,
+                    request_deserializer=protos_dot_v1_dot_peer__pb2.AbortRequest.FromString,
+                    response_serializer=protos_dot_v1_dot_peer__pb2.AbortResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -131,6 +148,33 @@ class Peer:
             '/ipa.v1.Peer/Listen',
             protos_dot_v1_dot_peer__pb2.ListenRequest.SerializeToString,
             protos_dot_v1_dot_peer__pb2.Frame.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Abort(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ipa.v1.Peer/Abort',
+            protos_dot_v1_dot_peer__pb2.AbortRequest.SerializeToString,
+            protos_dot_v1_dot_peer__pb2.AbortResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -35,6 +35,8 @@ class PeerStub:
     """Helper 0 names the query that runs next, so that all three keep one order."""
     Listen: _grpc.UnaryStreamMultiCallable[_peer_pb2.ListenRequest, _peer_pb2.Frame]
     """Everything that the called helper says to the caller during one run."""
+    Abort: _grpc.UnaryUnaryMultiCallable[_peer_pb2.AbortRequest, _peer_pb2.AbortResponse]
+    """The caller has ended the query without storing a result, so it can't succeed anywhere."""
 
 @_typing.type_check_only
 class PeerAsyncStub(PeerStub):
@@ -43,6 +45,8 @@ class PeerAsyncStub(PeerStub):
     """Helper 0 names the query that runs next, so that all three keep one order."""
     Listen: _aio.UnaryStreamMultiCallable[_peer_pb2.ListenRequest, _peer_pb2.Frame]  # type: ignore[assignment]
     """Everything that the called helper says to the caller during one run."""
+    Abort: _aio.UnaryUnaryMultiCallable[_peer_pb2.AbortRequest, _peer_pb2.AbortResponse]  # type: ignore[assignment]
+    """The caller has ended the query without storing a result, so it can't succeed anywhere."""
 
 class PeerServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -60,5 +64,13 @@ class PeerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_peer_pb2.Frame], _abc.AsyncIterator[_peer_pb2.Frame]]:
         """Everything that the called helper says to the caller during one run."""
+
+    @_abc_1.abstractmethod
+    def Abort(
+        self,
+        request: _peer_pb2.AbortRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_peer_pb2.AbortResponse, _abc.Awaitable[_peer_pb2.AbortResponse]]:
+        """The caller has ended the query without storing a result, so it can't succeed anywhere."""
 
 def add_PeerServicer_to_server(servicer: PeerServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

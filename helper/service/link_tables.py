@@ -1,0 +1,132 @@
+"""Stored link tables, which let further queries on the same reports skip opening and sorting.
+
+A table's id comes from the digest that all three helpers agreed on for the run that made it.
+It is found only by its binding: the collector, paying site, provider and report list. It
+carries its dropped set, from which each reuse derives the fan-out and the charge afresh.
+"""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from hashlib import sha256
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+from numpy.typing import NDArray
+
+from helper.service.database import Database
+from helper.service.queries import Query
+from protos.errors import UploadAgain
+from protos.payload import SharePair
+from protos.private_files import private_directory
+from protos.v1 import collector_pb2 as pb
+
+
+@dataclass(frozen=True)
+class Screening:
+    """What the helpers agreed to keep of a report list. All of it is public."""
+
+    verdicts: NDArray[np.uint8]  # (helpers, tokens): 0, or the DropReason that the helper claimed
+    kept: NDArray[np.bool_]  # for each report
+    is_trigger: NDArray[np.bool_]  # for each kept report
+    kept_counts: NDArray[np.int64]  # (groups, 2): sources and triggers
+
+    def arrays(self) -> dict[str, NDArray[np.generic]]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+class LinkTables:
+    def __init__(
+        self,
+        database: Database,
+        directory: Path,
+        clock: Callable[[], float],
+        oldest_epoch: Callable[[], int],
+    ) -> None:
+        private_directory(directory)
+        self._database = database
+        self._directory = directory
+        self._clock = clock
+        self._oldest_epoch = oldest_epoch
+
+    def live_ids(self, query: Query) -> list[str]:
+        """The tables that this query could use, newest first."""
+        rows = self._database.execute(
+            "SELECT id FROM link_tables WHERE binding = ? AND expires > ? AND oldest_epoch >= ?"
+            " ORDER BY rowid DESC",
+            _binding(query),
+            self._clock(),
+            self._oldest_epoch(),
+        )
+        return [link_id for (link_id,) in rows if self._path(link_id).exists()]
+
+    def check_live(self, query: Query, link_id: str) -> None:
+        if link_id not in self.live_ids(query):
+            raise UploadAgain("there is no such link table for these reports; upload them again")
+
+    def save(
+        self,
+        query: Query,
+        link_id: str,
+        screening: Screening,
+        table: SharePair,
+        expires: float,
+        oldest_epoch: int,
+    ) -> None:
+        # The row comes first, so that no file is ever without one to expire it.
+        self._database.execute(
+            "INSERT INTO link_tables VALUES (?, ?, ?, ?)",
+            link_id,
+            _binding(query),
+            expires,
+            oldest_epoch,
+        )
+        partial = self._path(link_id).with_suffix(".partial")
+        partial.touch(0o600)
+        with partial.open("wb") as file:
+            arrays = screening.arrays() | {"left": table.left, "right": table.right}
+            np.savez(file, allow_pickle=False, **arrays)
+            file.flush()
+            os.fsync(file)
+        partial.replace(self._path(link_id))
+
+    def load(self, query: Query, link_id: str) -> tuple[Screening, SharePair]:
+        self.check_live(query, link_id)
+        try:
+            with np.load(self._path(link_id)) as file:
+                arrays = dict(file)
+        except (BadZipFile, ValueError, EOFError):
+            self.delete(link_id)
+            raise UploadAgain(
+                "the stored link table is damaged; upload the reports again"
+            ) from None
+        table = SharePair(arrays.pop("left"), arrays.pop("right"))
+        return Screening(**arrays), table
+
+    def delete(self, link_id: str) -> None:
+        for path in self._directory.glob(f"{link_id}.*"):
+            path.unlink(missing_ok=True)
+        self._database.execute("DELETE FROM link_tables WHERE id = ?", link_id)
+
+    def delete_expired(self) -> None:
+        for (link_id,) in self._database.execute(
+            "SELECT id FROM link_tables WHERE expires <= ? OR oldest_epoch < ?",
+            self._clock(),
+            self._oldest_epoch(),
+        ):
+            self.delete(link_id)
+
+    def _path(self, link_id: str) -> Path:
+        return self._directory / f"{link_id}.npz"
+
+
+def _binding(query: Query) -> bytes:
+    # A reuse uploads no list to check the groups against, so they are bound beside its digest.
+    bound = pb.CreateQueryRequest(
+        parameters=pb.Parameters(site=query.parameters.site, provider=query.parameters.provider),
+        groups=query.request.groups,
+        list_digest=query.request.list_digest,
+    )
+    owner = sha256(query.collector.encode()).digest()
+    return sha256(owner + bound.SerializeToString(deterministic=True)).digest()

@@ -1,0 +1,164 @@
+"""Runs queries one at a time, in the order that helper 0 sets, and spreads their failures."""
+
+import logging
+import queue
+import secrets
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import grpc
+
+from helper.mpc.memory import release_memory
+from helper.service.execution import execute
+from helper.service.failures import MAX_MESSAGE_CHARACTERS, explained
+from helper.service.peer_links import CALL_SECONDS, PeerLink, peer_channel
+from helper.service.queries import Phase, check_id
+from helper.service.state import HelperState
+from protos.errors import HelperUnavailable, InvalidInput, IpaError, UnknownQuery
+from protos.network import HelperCard
+from protos.rpc import error_from_call
+from protos.v1 import peer_pb2 as pb
+from protos.v1.peer_pb2_grpc import PeerStub
+
+LEADER = 0
+# A run that has ended is kept a while, to tell a late listener why.
+_ENDED_RUNS_KEPT = 8
+
+log = logging.getLogger(__name__)
+
+
+class Run:
+    def __init__(self, state: HelperState, query_id: str, run_id: str) -> None:
+        self.query_id = query_id
+        self.id = run_id
+        self.ended = False
+        neighbours = (state.position - 1) % 3, (state.position + 1) % 3
+        self.links = {peer: PeerLink(state, peer, query_id, run_id) for peer in neighbours}
+
+    def break_off(self, failure: IpaError) -> None:
+        for link in self.links.values():
+            link.break_off(failure)
+
+
+class Runner:
+    def __init__(self, state: HelperState) -> None:
+        self._state = state
+        self._runs: dict[str, Run] = {}  # by query id
+        self._runs_changed = threading.Condition()
+        self._turns: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._messengers = ThreadPoolExecutor(16, "abort")
+        threading.Thread(target=self._take_turns, name="runner", daemon=True).start()
+
+    def start(self, query_id: str) -> None:
+        """At the collector's word, give a query the next place in the order."""
+        if self._state.position != LEADER:
+            raise InvalidInput(f"queries are started at helper {LEADER}")
+        if self._state.queries.start(query_id):
+            self._turns.put(query_id)
+
+    def begin(self, query_id: str, run_id: str) -> None:
+        """At the leader's word, do the same. A query gets one run, ever."""
+        check_id("run", run_id)
+        with self._runs_changed:
+            known = self._runs.get(query_id)
+            if known and known.id == run_id:
+                return
+            self._state.queries.get(query_id).check_phase(Phase.SUBMITTED)
+            self._state.queries.start(query_id)
+            self._add_run(query_id, run_id)
+            self._turns.put(query_id)
+
+    def link_to(self, peer: int, query_id: str, run_id: str) -> PeerLink:
+        with self._runs_changed:
+            # The caller may have heard from the leader first.
+            self._runs_changed.wait_for(lambda: query_id in self._runs, CALL_SECONDS)
+            run = self._runs.get(query_id)
+        if run is None or run.id != run_id:
+            raise UnknownQuery(f"helper {LEADER} has not begun this run here")
+        return run.links[peer]
+
+    def abort(self, query_id: str, failure: IpaError, *, tell_peers: bool = True) -> None:
+        """End a query at no cost, unless its result is already stored."""
+        if not self._state.fail(query_id, failure):
+            return
+        log.info("query %s failed: %r", query_id, str(failure))
+        if run := self._runs.get(query_id):
+            run.break_off(failure)
+        if tell_peers:
+            self._tell_peers(query_id, failure)
+
+    def check_deadlines(self) -> None:
+        """The watchdog's round."""
+        for run in list(self._runs.values()):
+            try:
+                for link in run.links.values():
+                    link.check_alive(self._state.settings.limits.peer_silence_seconds)
+            except HelperUnavailable as failure:
+                run.break_off(failure)
+
+    def _add_run(self, query_id: str, run_id: str) -> None:
+        with self._runs_changed:
+            ended = [run for run in self._runs.values() if run.ended]
+            for run in ended[:-_ENDED_RUNS_KEPT]:
+                del self._runs[run.query_id]
+            self._runs[query_id] = Run(self._state, query_id, run_id)
+            self._runs_changed.notify_all()
+
+    def _take_turns(self) -> None:
+        while True:
+            query_id = self._turns.get()
+            try:
+                self._run(query_id)
+            except Exception as cause:
+                self._fail(query_id, explained(cause))
+            if run := self._runs.get(query_id):
+                for link in run.links.values():
+                    link.close()
+                run.ended = True
+            release_memory()
+
+    def _run(self, query_id: str) -> None:
+        self._state.queries.get(query_id).check_phase(Phase.STARTED)
+        if self._state.position == LEADER:
+            self._add_run(query_id, secrets.token_hex(16))
+            _announce(self._runs[query_id])
+        run = self._runs[query_id]
+        left, right = run.links.values()
+        left.connect()
+        right.connect()
+        execute(self._state, query_id, run.id, left, right)
+        log.info("query %s done", query_id)
+
+    def _fail(self, query_id: str, failure: IpaError) -> None:
+        try:
+            self.abort(query_id, failure)
+            self._state.queries.hold(query_id, failure)
+        except Exception:
+            log.exception("the failure of query %s could not be recorded", query_id)
+        if run := self._runs.get(query_id):
+            run.break_off(failure)
+
+    def _tell_peers(self, query_id: str, failure: IpaError) -> None:
+        """A peer that is waiting on the third helper, or for its turn, isn't reading our link."""
+        message = str(failure)[:MAX_MESSAGE_CHARACTERS]
+        request = pb.AbortRequest(query_id=query_id, kind=failure.kind, message=message)
+
+        def tell(card: HelperCard) -> None:
+            with suppress(grpc.RpcError), peer_channel(self._state, card) as channel:
+                PeerStub(channel).Abort(request, timeout=CALL_SECONDS)
+
+        for card in self._state.network.helpers:
+            if card != self._state.card:
+                self._messengers.submit(tell, card)
+
+
+def _announce(run: Run) -> None:
+    request = pb.BeginRequest(query_id=run.query_id, run_id=run.id)
+    links = list(run.links.values())
+    calls = [link.stub.Begin.future(request, timeout=CALL_SECONDS) for link in links]
+    for link, call in zip(links, calls, strict=True):
+        try:
+            call.result()
+        except grpc.RpcError as failure:
+            raise error_from_call(failure, link.card) from None

@@ -1,0 +1,93 @@
+"""Opened match key shares, so that a token is opened once however many queries use it.
+
+Shares are as secret as the key that opened them. They are found only by the collector that sent
+the token, under its labels, and go when their epoch leaves retention. No verdict is stored.
+"""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from helper.service.database import Database
+from protos.keystream import Words
+from protos.report_list import NAME_DTYPE
+from protos.token import Labels
+
+Names = NDArray[np.bytes_]
+
+# A row is a batch in ascending order of name. Its first and last let a search pass it by.
+_SCHEMA = (
+    """
+    CREATE TABLE batches (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, collector TEXT NOT NULL, labels TEXT NOT NULL,
+        epoch INTEGER NOT NULL, first BLOB NOT NULL, last BLOB NOT NULL,
+        names BLOB NOT NULL, shares BLOB NOT NULL
+    );
+    CREATE INDEX batches_by_labels ON batches (collector, labels, first, last);
+    CREATE INDEX batches_by_epoch ON batches (epoch);
+    """,
+)
+
+
+def places_in(ascending: Names, names: Names) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+    """Where each name would stand in an ascending list, and whether it is there."""
+    places = np.searchsorted(ascending, names)
+    if not len(ascending):
+        return places, np.zeros(len(names), np.bool_)
+    return places, ascending.take(places, mode="clip") == names
+
+
+class TokenStore:
+    def __init__(self, path: Path) -> None:
+        self._database = Database(path, _SCHEMA)
+        # A batch lost in a power cut costs only another upload.
+        self._database.execute("PRAGMA synchronous = NORMAL")
+
+    def add(self, collector: str, labels: Labels, names: Names, shares: bytes) -> None:
+        """Keep the plaintexts of tokens whose names are ascending."""
+        if len(names):
+            self._database.execute(
+                "INSERT INTO batches VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+                collector,
+                str(labels),
+                labels.epoch,
+                names[:1].tobytes(),
+                names[-1:].tobytes(),
+                names.tobytes(),
+                shares,
+            )
+
+    def find(self, collector: str, labels: Labels, names: Names) -> tuple[NDArray[np.bool_], Words]:
+        """For ascending names: which are here, and their two shares as (names, 2)."""
+        found, shares = np.zeros(len(names), np.bool_), np.zeros((len(names), 2), np.uint64)
+        batches = self._database.execute(
+            "SELECT id FROM batches"
+            " WHERE collector = ? AND labels = ? AND last >= ? AND first <= ?",
+            collector,
+            str(labels),
+            names[:1].tobytes(),
+            names[-1:].tobytes(),
+        )
+        for (batch,) in batches:
+            for stored_names, stored_shares in self._database.execute(
+                "SELECT names, shares FROM batches WHERE id = ?", batch
+            ):
+                stored = np.frombuffer(stored_names, NAME_DTYPE)
+                start = np.searchsorted(names, stored[:1])[0]
+                stop = np.searchsorted(names, stored[-1:], "right")[0]
+                held = np.frombuffer(stored_shares, ">u8").reshape(-1, 2)
+                if names[start:stop].tobytes() == stored_names:  # as when sent for this query
+                    found[start:stop], shares[start:stop] = True, held
+                    continue
+                places, wanted = places_in(names[start:stop], stored)
+                rows = start + places[wanted]
+                found[rows], shares[rows] = True, held[wanted]
+        return found, shares
+
+    def delete_before(self, epoch: int) -> None:
+        if self._database.execute("DELETE FROM batches WHERE epoch < ? RETURNING id", epoch):
+            self._database.erase_deleted()
+
+    def close(self) -> None:
+        self._database.close()
