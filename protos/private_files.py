@@ -17,7 +17,16 @@ def private_directory(path: str | PathLike[str]) -> Path:
 
 
 def write_private(path: str | PathLike[str], data: bytes) -> None:
-    with _draft_beside(Path(path), data) as draft:
+    with replacing_privately(path) as draft:
+        draft.write_bytes(data)
+
+
+@contextmanager
+def replacing_privately(path: str | PathLike[str]) -> Iterator[Path]:
+    """An empty file to fill, which takes the place of `path` if the block succeeds."""
+    with _draft_beside(Path(path)) as draft:
+        yield draft
+        _sync(draft)
         draft.replace(path)
 
 
@@ -25,34 +34,32 @@ def create_private_once(path: str | PathLike[str], data: bytes) -> bytes:
     """Write `data` unless the file exists, and return what it holds. The first writer wins."""
     target = Path(path)
     if not target.exists():
-        # A hard link, unlike a rename, fails if another process got there first.
-        with _draft_beside(target, data) as draft, suppress(FileExistsError):
+        with _draft_beside(target) as draft, suppress(FileExistsError):
+            draft.write_bytes(data)
+            _sync(draft)
+            # A hard link, unlike a rename, fails if another process got there first.
             target.hardlink_to(draft)
     return target.read_bytes()
 
 
 @contextmanager
-def _draft_beside(target: Path, data: bytes) -> Iterator[Path]:
-    """Put `data` on disk in an owner-only file, for the caller to give it the target's name."""
+def _draft_beside(target: Path) -> Iterator[Path]:
     try:
         descriptor, name = tempfile.mkstemp(dir=target.parent, prefix=".draft-")
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(target)) from None
+    os.close(descriptor)
     try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
         yield Path(name)
     finally:
         Path(name).unlink(missing_ok=True)
-    _sync_directory(target.parent)
-
-
-def _sync_directory(directory: Path) -> None:
     if os.name == "posix":  # Windows can't open a folder
-        descriptor = os.open(directory, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        _sync(target.parent, os.O_RDONLY)
+
+
+def _sync(path: Path, flags: int = os.O_RDWR) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
