@@ -45,7 +45,7 @@ def screen(
     """Returns what is kept, the kept tokens' match keys, and each kept report's index in them."""
     match_keys, own_reasons = _look_up(state, query, reports, unopened)
     verdicts = screen_tokens(session, match_keys, own_reasons)
-    kept_tokens = ~verdicts.any(axis=0)
+    kept_tokens = verdicts.max(axis=0) == 0
     indexes = reports.token_indexes
     if kept_tokens.all():
         counts = rules.Groups(reports.groups).counts

@@ -2,6 +2,7 @@
 and a connection outlives any change of trust, so every call asks again."""
 
 from datetime import UTC, datetime
+from typing import cast
 
 import grpc
 from cryptography import x509
@@ -12,7 +13,7 @@ from protos.network import HelperCard, Network
 
 
 def caller_certificate(context: grpc.ServicerContext) -> x509.Certificate:
-    (pem,) = context.auth_context()["x509_pem_cert"]
+    (pem,) = cast(list[bytes], context.auth_context()["x509_pem_cert"])
     certificate = x509.load_pem_x509_certificate(pem)
     if datetime.now(UTC) > certificate.not_valid_after_utc:
         raise NotAuthorised(f"this certificate expired on {certificate.not_valid_after_utc:%F}")

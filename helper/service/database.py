@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from protos.errors import IncompatibleVersion
+from protos.errors import IncompatibleVersion, InvalidInput
 
 # A schema is a list of steps, and a file's format version is how many it has been through.
 STATE_SCHEMA = (
@@ -48,7 +48,10 @@ class Database:
         path.touch(0o600)  # SQLite gives its journal the same mode
         self._lock = threading.RLock()
         self._connection = sqlite3.connect(path, 30, isolation_level=None, check_same_thread=False)
-        version = self.value("PRAGMA user_version")
+        try:
+            version = self.value("PRAGMA user_version")
+        except sqlite3.DatabaseError as error:
+            raise InvalidInput(f"can't read {path}: {error}") from None
         if version > len(schema):
             raise IncompatibleVersion(
                 f"{path} has format {version} and this release reads {len(schema)}; upgrade"

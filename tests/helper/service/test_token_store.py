@@ -1,0 +1,30 @@
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from helper.service.token_store import TokenStore
+from protos.report_list import NAME_DTYPE
+from protos.token import Labels
+
+LABELS = Labels("shop.example", "null", 1, (0, 0, 0))
+# Zero bytes at either end, which NumPy's strings treat as padding.
+NAMES = st.sets(st.integers(0, 40).map(lambda n: bytes([n // 8, *[0] * 13, n % 8 // 2, n % 2])))
+
+
+def ascending(names):
+    return np.frombuffer(b"".join(sorted(names)), NAME_DTYPE)
+
+
+@given(batches=st.lists(NAMES, max_size=4), wanted=NAMES)
+def test_finds_what_a_set_would_under_its_own_labels_only(tmp_path_factory, batches, wanted):
+    with closing(TokenStore(tmp_path_factory.mktemp("store") / "tokens.sqlite")) as store:
+        for batch in batches:
+            store.add("ours", LABELS, ascending(batch), ascending(batch).tobytes())
+        found, shares = store.find("ours", LABELS, ascending(wanted))
+        stored = set().union(*batches)
+        assert found.tolist() == [name in stored for name in sorted(wanted)]
+        assert shares[found].astype(">u8").tobytes() == ascending(wanted & stored).tobytes()
+        assert not store.find("ours", replace(LABELS, epoch=2), ascending(wanted))[0].any()

@@ -1,0 +1,170 @@
+"""A query made call by call, so that a test can make any of the calls wrongly."""
+
+import secrets
+import time
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+from itertools import groupby
+
+import grpc
+import numpy as np
+
+from client_sdk.sealing import seal_match_key
+from protos.epochs import epoch_at
+from protos.epsilon import epsilon_units
+from protos.errors import error_of_kind
+from protos.parameters import QueryParameters
+from protos.payload import EXPLICIT_SHARE, PayloadLayout, shares_held, split_payload
+from protos.report_list import NAME_DTYPE, REPORT_DTYPE, ReportList
+from protos.rpc import error_from_call, open_channel
+from protos.token import token_name
+from protos.v1 import collector_pb2 as pb
+from protos.v1.collector_pb2_grpc import CollectorStub
+
+NOW = epoch_at(time.time())
+NOISELESS = epsilon_units(10**5)
+TOTALS = [7, 5]  # of `two_journeys`
+
+
+def token(network, person, site, epoch=NOW, **options):
+    return seal_match_key(person, network, site, epoch, **options)
+
+
+def two_journeys(network, site="shop.example", epoch=NOW):
+    """Reports as (token, is a trigger, breakdown or value). The third person saw no ad."""
+    return [
+        (token(network, 1, "news.example", epoch), False, 0),
+        (token(network, 2, "news.example", epoch), False, 1),
+        (token(network, 1, site, epoch), True, 7),
+        (token(network, 2, site, epoch), True, 5),
+        (token(network, 3, site, epoch), True, 3),
+    ]
+
+
+class Caller:
+    """A stub whose failed calls raise the project's errors."""
+
+    def __init__(self, stub, card):
+        self._stub, self._card = stub, card
+
+    def __getattr__(self, name):
+        def call(request):
+            try:
+                response = getattr(self._stub, name)(request, timeout=60)
+                return list(response) if name in ("GetResult", "Listen") else response
+            except grpc.RpcError as failure:
+                raise error_from_call(failure, self._card) from None
+
+        return call
+
+
+@contextmanager
+def connected(local, credentials=None, stub=CollectorStub):
+    credentials = credentials or [
+        (local.directory / name).read_bytes() for name in ("collector.key", "collector.pem")
+    ]
+    with ExitStack() as stack:
+        yield [
+            Caller(stub(stack.enter_context(open_channel(card, *credentials))), card)
+            for card in local.network.helpers
+        ]
+
+
+def spent(helpers, site="shop.example", epoch=NOW):
+    budgets = (helper.GetBudget(pb.GetBudgetRequest(site=site)) for helper in helpers)
+    return [next(e.spent_units for e in budget.epochs if e.epoch == epoch) for budget in budgets]
+
+
+class WireQuery:
+    def __init__(self, network, reports, **changes):
+        self.ref = pb.QueryRef(query_id=secrets.token_hex(16))
+        self.id = self.ref.query_id
+        usual = {"site": "shop.example", "epsilon_units": NOISELESS, "cap": 10, "breakdowns": 2}
+        parameters = QueryParameters(**usual | changes, value_bits=4)
+        self.tokens = sorted({r[0] for r in reports}, key=lambda t: (t.labels, token_name(str(t))))
+        counts = Counter((token.labels, is_trigger) for token, is_trigger, _ in reports)
+        groups, self.batches = [], []
+        for labels, run in groupby(self.tokens, lambda token: token.labels):
+            sealed = [token.ciphertexts for token in run]
+            sources, triggers = counts[labels, False], counts[labels, True]
+            groups.append(
+                pb.TokenGroup(
+                    labels=str(labels), tokens=len(sealed), sources=sources, triggers=triggers
+                )
+            )
+            self.batches.append(pb.TokenBatch(labels=str(labels), ciphertexts=b"".join(sealed)))
+        index = {token: number for number, token in enumerate(self.tokens)}
+        self.list = ReportList(
+            groups,
+            np.array([token_name(str(token)) for token in self.tokens], NAME_DTYPE),
+            np.array([2 * index[token] + trigger for token, trigger, _ in reports], REPORT_DTYPE),
+        )
+        self.request = pb.CreateQueryRequest(
+            query_id=self.id,
+            network_id=network.id,
+            parameters=parameters.to_proto(),
+            groups=groups,
+            list_digest=self.list.digest(),
+        )
+        amounts = np.array([amount for _, _, amount in reports], np.uint64)
+        source = {"breakdown": amounts, "active": np.ones_like(amounts)}
+        payload = PayloadLayout.of(parameters).pack(
+            self.list.is_trigger, source, {"value": amounts}
+        )
+        *self.seeds, self.explicit_share = split_payload(payload)
+
+    def token_request(self):
+        return pb.SendTokensRequest(query_id=self.id, batches=self.batches)
+
+    def pieces(self, position, link_id=""):
+        parts = {pb.PART_TOKEN_NAMES: self.list.names, pb.PART_REPORTS: self.list.reports}
+        parts = {} if link_id else parts
+        if EXPLICIT_SHARE in shares_held(position):
+            parts[pb.PART_PAYLOAD_SHARE] = self.explicit_share
+        return [
+            pb.UploadRequest(query_id=self.id, part=part, data=array.tobytes())
+            for part, array in parts.items()
+        ]
+
+    def submission(self, position, link_id=""):
+        left, right = ([*self.seeds, b""][share] for share in shares_held(position))
+        return pb.SubmitQueryRequest(
+            query_id=self.id, link_id=link_id, left_seed=left, right_seed=right
+        )
+
+    def submit_to(self, helper, position, link_id="", send_tokens=True):
+        helper.CreateQuery(self.request)
+        if send_tokens and not link_id:
+            helper.SendTokens(self.token_request())
+        for piece in self.pieces(position, link_id):
+            helper.Upload(piece)
+        helper.SubmitQuery(self.submission(position, link_id))
+
+    def submit(self, helpers, **options):
+        for position, helper in enumerate(helpers):
+            self.submit_to(helper, position, **options)
+
+    def outcome(self, helper):
+        """The helper's result, or the error that ended the query there."""
+        request = pb.GetStatusRequest(query_id=self.id, wait_milliseconds=30_000)
+        while (status := helper.GetStatus(request)).state < pb.STATE_DONE:
+            request.seen_revision = status.revision
+        if status.state != pb.STATE_DONE:
+            return error_of_kind(status.failure.kind, status.failure.message)
+        return pb.QueryResult.FromString(b"".join(c.data for c in helper.GetResult(self.ref)))
+
+    def finish(self, helpers):
+        helpers[0].StartQuery(self.ref)
+        return [self.outcome(helper) for helper in helpers]
+
+    def run(self, helpers, **options):
+        self.submit(helpers, **options)
+        return self.finish(helpers)
+
+
+def totals(results):
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
+    first, second, third = (np.frombuffer(result.left_share, "<i8") for result in results)
+    return (first ^ second ^ third).tolist()
