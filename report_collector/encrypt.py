@@ -99,7 +99,8 @@ def _secret(path: Path) -> bytes:
 
 
 def _load(database: Database, file: TableFile) -> tuple[int, int]:
-    file.load(database, f"CREATE TABLE log AS SELECT {file.text(USER_COLUMN)} AS person, *")
+    person = f"nfc_normalize({file.text(USER_COLUMN)})"
+    file.load(database, f"CREATE TABLE log AS SELECT {person} AS person, *")
     (nameless,) = one_row(database, "SELECT min(rowid) FROM log WHERE person = ''")
     if nameless is not None:
         raise file.error_at(nameless, "the user is empty")

@@ -68,6 +68,11 @@ def test_a_spreadsheet_export_keeps_its_delimiter(encrypt, key_of_ann):
     assert (match_key_in(row[0]), row[1]) == (key_of_ann(), "1,50")
 
 
+def test_ids_differ_by_case_but_not_by_how_an_accent_is_stored(encrypt):
+    _, composed, decomposed, capital = encrypt("user\nzo\u00eb\nzoe\u0308\nZo\u00eb\n")
+    assert composed == decomposed != capital
+
+
 def test_a_file_with_no_rows_gives_one(encrypt):
     assert encrypt("user,value\n") == [["encrypted_match_key", "value"]]
 
