@@ -27,7 +27,6 @@ def survivors_of(local, signal_number):
     assert len(family) >= 6
     local.process.send_signal(signal_number)
     local.process.wait(20)
-    survivors = []
     for _ in range(100):
         survivors = []
         for process in psutil.wait_procs(family, 0.1)[1]:
@@ -37,6 +36,24 @@ def survivors_of(local, signal_number):
         if not survivors:
             break
     return survivors
+
+
+def start_long_query(helpers, network):
+    """Returns once the budget is reserved and the computation is under way."""
+    query = WireQuery(network, two_journeys(network), breakdowns=200_000)
+    query.submit(helpers)
+    helpers[0].StartQuery(query.ref)
+    request = pb.GetStatusRequest(query_id=query.id, wait_milliseconds=10_000)
+    while (status := helpers[1].GetStatus(request)).stage in ("", "admit"):
+        assert status.state <= pb.STATE_RUNNING
+        request.seen_revision = status.revision
+    return query
+
+
+def check_blames(card, outcomes):
+    for outcome in outcomes:
+        assert isinstance(outcome, errors.HelperUnavailable)
+        assert f"helper {card.origin}" in str(outcome)
 
 
 def test_budget_keys_and_results_outlive_a_kill(tmp_path):
@@ -71,23 +88,13 @@ def test_an_absent_helper_is_named_and_costs_nothing(tmp_path):
             query = WireQuery(network, reports)
             query.submit(helpers)
             local.kill_helper(2)
-            for outcome in query.finish(helpers[:2]):
-                assert isinstance(outcome, errors.HelperUnavailable)
-                assert network.helpers[2].origin in str(outcome)
+            check_blames(network.helpers[2], query.finish(helpers[:2]))
         local.restart_helper(2)
         with connected(local) as helpers:
             assert spent(helpers) == [0, 0, 0]
-            long = WireQuery(network, reports, breakdowns=200_000)
-            long.submit(helpers)
-            helpers[0].StartQuery(long.ref)
-            request = pb.GetStatusRequest(query_id=long.id, wait_milliseconds=10_000)
-            while (status := helpers[1].GetStatus(request)).stage in ("", "admit"):
-                assert status.state <= pb.STATE_RUNNING
-                request.seen_revision = status.revision
+            query = start_long_query(helpers, network)
             local.kill_helper(1)
-            for outcome in (long.outcome(helpers[0]), long.outcome(helpers[2])):
-                assert isinstance(outcome, errors.HelperUnavailable)
-                assert network.helpers[1].origin in str(outcome)
+            check_blames(network.helpers[1], [query.outcome(helper) for helper in helpers[::2]])
         local.restart_helper(1)
         with connected(local) as helpers:
             assert spent(helpers) == [0, 0, 0]
@@ -125,3 +132,18 @@ def test_another_networks_file_is_left_alone(tmp_path):
 def test_a_bad_budget_makes_nothing(tmp_path):
     assert "epsilon" in refusal(LocalNetwork(tmp_path / "new", budget="lots"))
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.full
+def test_a_frozen_helper_is_named_and_the_next_query_works(tmp_path):
+    with LocalNetwork(tmp_path) as local, connected(local) as helpers:
+        network, reports = local.network, two_journeys(local.network)
+        query = start_long_query(helpers, network)
+        local.helpers[2].suspend()
+        try:
+            check_blames(network.helpers[2], [query.outcome(helper) for helper in helpers[:2]])
+        finally:
+            local.helpers[2].resume()
+        assert isinstance(query.outcome(helpers[2]), errors.HelperUnavailable)
+        assert spent(helpers) == [0, 0, 0]
+        assert totals(WireQuery(network, reports).run(helpers)) == TOTALS
