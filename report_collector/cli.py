@@ -22,7 +22,7 @@ app = typer.Typer(
 )
 
 NetworkFile = Annotated[Path, Option(metavar="FILE", help="The network's network.toml.")]
-People = Annotated[int, Option(min=1, max=10_000_000, help="How many people to make up.")]
+People = Annotated[int, Option(min=1, help="How many people to make up.")]
 
 
 class Format(StrEnum):

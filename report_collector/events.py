@@ -14,8 +14,8 @@ TOKEN, TIMESTAMP, VALUE = "encrypted_match_key", "timestamp", "value"
 
 @dataclass(frozen=True)
 class Events:
-    """Describes the table `events`: token, is_trigger, moment, constraint_label, steps (of a
-    trigger's value, at most the cap) and the `labels` columns (of a source)."""
+    """Describes the table `events`: token, is_trigger, second, fraction, constraint_label,
+    steps (of a trigger's value, at most the cap) and the `labels` columns (of a source)."""
 
     labels: list[str]
     counts_triggers: bool
@@ -35,8 +35,9 @@ def read_events(database: Database, query: Query, progress: Progress) -> Events:
     labels = [f"label_{number}" for number in range(len(query.breakdown_columns) or 1)]
     database.execute(f"""
         CREATE TABLE events (
-            file INTEGER, token VARCHAR, is_trigger BOOLEAN, moment {cells.MOMENT},
-            constraint_label VARCHAR, value VARCHAR, steps BIGINT DEFAULT 0, problem VARCHAR,
+            file INTEGER, token VARCHAR, is_trigger BOOLEAN, swallows_rows BOOLEAN,
+            timestamp VARCHAR, second BIGINT, fraction BIGINT,
+            constraint_label VARCHAR, value VARCHAR, steps BIGINT DEFAULT 0,
             {", ".join(f"{label} VARCHAR DEFAULT ''" for label in labels)}
         )""")
     for number, file in enumerate([*sources, *triggers]):
@@ -72,17 +73,19 @@ class _Loader:
             "file": str(self.number),
             "token": file.text(TOKEN),
             "constraint_label": "''" if constraint is None else file.text(constraint),
-            "moment": cells.moment(file.text(TIMESTAMP)),
-            "problem": f"""CASE
-                WHEN {swallows_rows} THEN 'a quoted cell runs on over other reports'
-                WHEN moment IS NULL THEN format(
-                    'the timestamp "{{}}" is neither Unix seconds nor ISO 8601 '
-                    || '(such as 2027-01-31T09:30:00Z)', left({file.text(TIMESTAMP)}, 60))
-                END""",
+            "timestamp": file.text(TIMESTAMP),
+            "second": cells.second(file.text(TIMESTAMP)),
+            "fraction": cells.fraction(file.text(TIMESTAMP)),
+            "swallows_rows": swallows_rows,
         }
-        selected = ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
+        selected = ", ".join(f'{sql} AS "{name}"' for name, sql in columns.items())
         file.load(self.database, f"INSERT INTO events BY NAME SELECT {selected}")
-        self._refuse_first("problem IS NOT NULL", "problem")
+        self._refuse_first("swallows_rows", "'a quoted cell runs on over other reports'")
+        self._refuse_first(
+            "second IS NULL",
+            """format('the timestamp "{}" is neither Unix seconds nor ISO 8601 '
+                      || '(such as 2027-01-31T09:30:00Z)', left(timestamp, 60))""",
+        )
 
     def steps(self, text: str, decimal_mark: str) -> str:
         return cells.steps(text, decimal_mark, self.query.step, self.query.cap_steps)

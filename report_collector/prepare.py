@@ -139,23 +139,21 @@ def _in_order(database: Database, events: Events) -> dict[str, NDArray[Any]]:
     the helpers, so the report list depends neither on them nor on the order of the files."""
     columns = database.execute(f"""
         SELECT (2 * token_index + is_trigger::INTEGER)::UINTEGER AS report,
-               floor(moment)::BIGINT AS second, constraints.key AS constraint_key,
+               second, constraints.key AS constraint_key,
                coalesce(breakdowns.key, 0) AS breakdown_key, steps
         FROM events
-            JOIN (SELECT token, token_index, tie_rank
-                  FROM tokens JOIN token_numbers ON token_row = tokens.rowid) USING (token)
+            JOIN ranked_tokens USING (token)
             JOIN constraints USING (constraint_label)
             LEFT JOIN breakdowns USING ({", ".join(events.labels)})
-        ORDER BY constraint_key, moment, is_trigger, tie_rank, breakdown_key, steps
+        ORDER BY constraint_key, second, fraction, is_trigger, tie_rank, breakdown_key, steps
         """).fetchnumpy()
     return {name: np.asarray(column) for name, column in columns.items()}
 
 
 def _report_list(tokens: TokenTable, reports: NDArray[np.uint32]) -> ReportList:
-    sizes = np.bincount(tokens.group_of_token, minlength=len(tokens.labels)).tolist()
     groups = [
         TokenGroup(labels=str(labels), tokens=size)
-        for labels, size in zip(tokens.labels, sizes, strict=True)
+        for labels, size in zip(tokens.labels, tokens.sizes, strict=True)
     ]
     report_list = ReportList(groups, tokens.names, reports)
     for group, counts in zip(groups, report_list.count_by_group().tolist(), strict=True):

@@ -1,0 +1,99 @@
+"""What the helpers are sent, and what it must not depend on."""
+
+import random
+
+import numpy as np
+import pytest
+
+from protos.errors import InvalidInput, LimitExceeded
+from protos.parameters import MAX_CONSTRAINTS
+from protos.token import Labels, Token, token_name, token_text
+from report_collector import Progress, Query
+from report_collector.database import scratch_database
+from report_collector.events import read_events
+from report_collector.prepare import prepare
+from tests.support.report_files import write_reports
+
+CHANCE = random.Random(1)
+SITES = ["news.example", "a.example", "shop.example"]
+TOKENS = [
+    str(Token(Labels(SITES[n % 3], "null", 2900 + n % 5, (0, 0, 0)), CHANCE.randbytes(192)))
+    for n in range(9000)
+]
+ONE = TOKENS[0]
+
+
+@pytest.fixture
+def prepared(tmp_path):
+    with scratch_database() as database:
+
+        def run(sources, triggers, **changes):
+            defaults = {"site": "shop.example", "by": "campaign", "cap": 100, "epsilon": 1}
+            query = Query(**defaults | write_reports(tmp_path, sources, triggers) | changes)
+            for (table,) in database.execute("SELECT table_name FROM duckdb_tables").fetchall():
+                database.execute(f"DROP TABLE {table}")
+            return prepare(database, query, read_events(database, query, Progress()))
+
+        yield run
+
+
+def test_ties_go_by_type_then_site_then_token(prepared):
+    report_list = prepared([(t, 1, "a") for t in TOKENS], [(ONE, 1, 1)]).report_list
+    report_list.check()
+    expected = [*sorted(TOKENS, key=lambda text: (Token.parse(text).labels.site, text)), ONE]
+    names = report_list.names[report_list.token_indexes]
+    assert names.tobytes() == b"".join(map(token_name, expected))
+    assert report_list.is_trigger.nonzero()[0].tolist() == [len(TOKENS)]
+
+
+def test_the_list_and_widths_ignore_row_order_labels_and_values(prepared):
+    def public_part(seed):
+        chance = random.Random(seed)
+        events = [(TOKENS[n % 7], n % 3 * seed) for n in chance.sample(range(200), 200)]
+        ready = prepared(
+            [(*event, chance.choice("abc"), "p") for event in events],
+            [(*event, chance.randrange(10**seed), "p") for event in events],
+            window="1d",
+            constraint="product",
+        )
+        return ready.report_list.digest(), ready.legend.parameters
+
+    assert public_part(1) == public_part(9)
+
+
+def test_batches_hold_exactly_the_wanted_tokens(prepared):
+    unlabelled = "ipa1.AAAAAAAAAAAAAAAA." + "A" * 256
+    tokens = prepared([(t, 1, "a") for t in [unlabelled, *TOKENS]], []).tokens
+    wanted = np.random.default_rng(1).random(len(TOKENS)) < 0.5
+    sent = [
+        token_name(token_text(batch.labels, batch.ciphertexts[start : start + 192]))
+        for message in tokens.batches(wanted)
+        for batch in message
+        for start in range(0, len(batch.ciphertexts), 192)
+    ]
+    assert sorted(sent) == sorted(name.tobytes() for name in tokens.names[wanted].view("V16"))
+
+
+def test_a_token_is_malformed_exactly_when_the_parser_says_so(prepared):
+    texts = [ONE[:-1], ONE + "A", ONE + ".A", ONE[:-1] + "=", ONE[:-2] + "é", "x" + ONE, "", ".."]
+    texts += [ONE.replace("ipa1", "ipa2"), ONE[:6] + ONE[7:], "ipa1.." + "A" * 256]
+    for text in texts:
+        with pytest.raises(InvalidInput):
+            Token.parse(text)
+    legend = prepared([(t, 1, "a") for t in [ONE, *texts]], [], max_dropped="100%").legend
+    assert legend.malformed == (len(texts), 0)
+    assert legend.parameters.max_dropped_sources == 1
+
+
+def test_limits_are_refused_by_name(prepared):
+    with pytest.raises(LimitExceeded, match="constraints limit"):
+        prepared([("", 1, "a", n) for n in range(MAX_CONSTRAINTS + 1)], [], constraint="product")
+    with pytest.raises(LimitExceeded, match="time span"):
+        prepared([(ONE, 0, "a")], [(ONE, 2**32, 1)], window="1d")
+
+
+def test_a_large_cap_is_counted_in_whole_numbers_only_if_nothing_is_lost(prepared):
+    legend = prepared([], [(ONE, 1, "7.00")], cap=2**32 - 1).legend
+    assert (legend.unit, legend.parameters.cap) == (1, 2**32 - 1)
+    with pytest.raises(LimitExceeded, match="--resolution"):
+        prepared([], [(ONE, 1, "7.01")], cap=2**32 - 1)
