@@ -136,6 +136,10 @@ def encrypt(
     done = encrypt_file(
         input_file, output_file, network=Network.load(network), site=site, secret_path=secret
     )
+    if done.new_secret:
+        TerminalProgress().note(
+            f"Made a new secret at {done.new_secret}. Only files encrypted under one secret match."
+        )
     TerminalProgress().note(f"Wrote {done.rows:,} rows of {done.users:,} users to {output_file}.")
 
 
