@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -194,4 +195,6 @@ def _progress() -> Iterator[TerminalProgress]:
 def main() -> None:
     # Unwind as for Ctrl-C, so that uploads are cancelled and nothing is left behind.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, TextIOWrapper):  # a paid-for result must print in any locale
+        sys.stdout.reconfigure(encoding="utf-8", newline="\n")
     run(app)
