@@ -1,27 +1,25 @@
 """The network file: who the three helpers are, their keys, and the rules that they all signed."""
 
 import json
-import tomllib
 from hashlib import sha256
 from os import PathLike
-from pathlib import Path
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
-import tomli_w
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from pydantic import Field, model_validator
 
 from protos.epochs import MAX_EPOCH
 from protos.epsilon import epsilon_units
-from protos.errors import IncompatibleVersion, InvalidInput, LimitExceeded
+from protos.errors import InvalidInput
+from protos.toml_files import parse_toml, read_small_file, toml_text
 from protos.validation import Record
 
 FORMAT_VERSION = 1
-MAX_FILE_BYTES = 1 << 20
 
 Origin = Annotated[str, Field(pattern=r"^https://[a-z0-9.-]+(:[0-9]{1,5})?$", max_length=261)]
+Address = Annotated[str, Field(pattern=r"^([A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\]):[0-9]{1,5}$")]
 PublicKey = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Signature = Annotated[str, Field(pattern=r"^([0-9a-f]{128})?$")]
 
@@ -38,7 +36,7 @@ class HelperCard(Record):
     """All that is public about one helper."""
 
     origin: Origin
-    address: str = Field(pattern=r"^([A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\]):[0-9]{1,5}$")
+    address: Address
     identity_key: PublicKey  # Ed25519; signs the network file
     certificate_authority: str  # PEM; issues this helper's TLS certificate
     keys: tuple[SealingKey, ...] = Field(min_length=1)
@@ -60,6 +58,12 @@ class HelperCard(Record):
         if not started or epoch > MAX_EPOCH:
             raise InvalidInput(f"{self.origin} has no key for epoch {epoch}")
         return max(started, key=lambda key: key.first_epoch)
+
+    def keys_in_use(self, oldest_epoch: int) -> list[SealingKey]:
+        """Oldest first, all but those whose every epoch is before `oldest_epoch`."""
+        keys = sorted(self.keys, key=lambda key: key.first_epoch)
+        retired = sum(successor.first_epoch <= oldest_epoch for successor in keys[1:])
+        return keys[retired:]
 
 
 class Network(Record):
@@ -100,17 +104,23 @@ class Network(Record):
         signatures[position] = identity.sign(self._signed_bytes()).hex()
         return self.model_copy(update={"signatures": tuple(signatures)})
 
-    def check_signatures(self) -> None:
-        signed = self._signed_bytes()
+    def missing_signatures(self) -> list[str]:
+        """The origins of the helpers whose signature is absent or wrong."""
+        signed, missing = self._signed_bytes(), []
         for card, signature in zip(self.helpers, self.signatures, strict=True):
             identity = Ed25519PublicKey.from_public_bytes(bytes.fromhex(card.identity_key))
             try:
                 identity.verify(bytes.fromhex(signature), signed)
             except InvalidSignature:
-                raise InvalidInput(
-                    f"{card.origin} has not signed this network file; "
-                    "get a copy that all three helpers have signed"
-                ) from None
+                missing.append(card.origin)
+        return missing
+
+    def check_signatures(self) -> None:
+        if missing := self.missing_signatures():
+            raise InvalidInput(
+                f"{missing[0]} has not signed this network file; "
+                "get a copy that all three helpers have signed"
+            )
 
     def check_follows(self, known: "Network", holder: str) -> None:
         """Refuse a signed file that may not replace `known`, which `holder` has accepted."""
@@ -135,35 +145,20 @@ class Network(Record):
             )
 
     def to_toml(self) -> str:
-        fields = {"format": FORMAT_VERSION} | self.model_dump(mode="json")
-        return tomli_w.dumps(fields, multiline_strings=True)
+        return toml_text(self.model_dump(mode="json"), FORMAT_VERSION)
 
     @classmethod
     def parse_draft(cls, data: bytes, source: str) -> Self:
         """Read a network file that may still lack signatures."""
-        if len(data) > MAX_FILE_BYTES:
-            raise LimitExceeded(f"{source} is past the size limit of {MAX_FILE_BYTES:,} bytes")
-        try:
-            fields = tomllib.loads(data.decode("utf-8-sig"))
-        except (ValueError, RecursionError) as error:
-            raise InvalidInput(f"{source} is not a network file: {error}") from None
-        version = fields.pop("format", None)
-        if version is None:
-            raise InvalidInput(f"{source} is not a network file: it has no `format`")
-        if version != FORMAT_VERSION:
-            raise IncompatibleVersion(
-                f"{source} has format {version!r} and this release reads {FORMAT_VERSION}; upgrade"
-            )
-        return cls.checked(fields, source)
+        return cls.checked(parse_toml(data, source, "network file", FORMAT_VERSION), source)
+
+    @classmethod
+    def load_draft(cls, path: str | PathLike[str]) -> Self:
+        return cls.parse_draft(read_small_file(path, "network file"), str(path))
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
-        try:
-            with Path(path).open("rb") as file:
-                data = file.read(MAX_FILE_BYTES + 1)
-        except OSError as error:
-            raise InvalidInput(f"can't read the network file {path}: {error.strerror}") from None
-        network = cls.parse_draft(data, str(path))
+        network = cls.load_draft(path)
         network.check_signatures()
         return network
 

@@ -16,6 +16,7 @@ from protos.epsilon import format_epsilon
 from protos.errors import InvalidInput
 from protos.network import Network
 from protos.private_files import create_private_once, private_directory, write_private
+from protos.toml_files import toml_text
 
 NETWORK_FILE = "network.toml"
 COLLECTOR_FILE = "collector.toml"
@@ -38,8 +39,9 @@ def set_up(directory: Path, sites: Sequence[str], budget_units: int | None) -> l
             )
     for helper in helpers:
         private_directory(helper)
-        fields = {"format": settings.FORMAT_VERSION, "network": f"../{NETWORK_FILE}"}
-        create_private_once(helper / settings.SETTINGS_FILE, tomli_w.dumps(fields).encode())
+        fields = {"network": f"../{NETWORK_FILE}", "metrics_listen": f"{_HOST}:0"}
+        text = toml_text(fields, settings.FORMAT_VERSION)
+        create_private_once(helper / settings.SETTINGS_FILE, text.encode())
     _write_network(directory, budget_units)
     return _register_collector(directory, sites)
 

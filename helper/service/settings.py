@@ -1,17 +1,24 @@
-"""An operator's settings: helper.toml in the helper's folder."""
+"""An operator's settings: helper.toml in the helper's folder, under the environment's."""
 
-import tomllib
+import json
+import os
+import re
 from pathlib import Path
-from typing import Self
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
-from protos.errors import IncompatibleVersion, InvalidInput
+from protos.errors import InvalidInput
+from protos.network import Address, Origin
 from protos.parameters import MAX_REPORTS
+from protos.toml_files import load_toml
 from protos.validation import Record
 
 FORMAT_VERSION = 1
 SETTINGS_FILE = "helper.toml"
+ENVIRONMENT_PREFIX = "IPA_HELPER_"
+# The folder, and what Kubernetes sets in every pod for a service whose name starts `ipa-helper`.
+_NOT_A_SETTING = re.compile(r"DIR|(\w+_)?(SERVICE_HOST|PORT(_\w+)?)")
 
 
 class Limits(Record):
@@ -25,19 +32,35 @@ class Limits(Record):
 
 class Settings(Record):
     network: str = "network.toml"  # relative to the helper's folder
-    listen: str | None = None  # by default, the helper's address in the network file
+    listen: Address | None = None  # by default, the helper's address in the network file
+    metrics_listen: Address | Literal[""] = "127.0.0.1:9464"  # empty turns it off
+    peer_addresses: dict[Origin, Address] = Field(default_factory=dict)  # over the network file's
+    log_format: Literal["json", "text"] = "json"
     limits: Limits = Limits()
 
     @classmethod
     def load(cls, directory: Path) -> Self:
         path = directory / SETTINGS_FILE
-        try:
-            fields = tomllib.loads(path.read_text("utf-8-sig"))
-        except ValueError as error:
-            raise InvalidInput(f"{path} is not valid TOML: {error}") from None
-        version = fields.pop("format", None)
-        if version != FORMAT_VERSION:
-            raise IncompatibleVersion(
-                f"{path} has format {version!r} and this release reads {FORMAT_VERSION}"
-            )
-        return cls.checked(fields, str(path))
+        fields = load_toml(path, "settings file", FORMAT_VERSION)
+        settings = cls.checked(fields, str(path))
+        for variable, text in sorted(os.environ.items()):
+            name = variable.removeprefix(ENVIRONMENT_PREFIX)
+            if name != variable and not _NOT_A_SETTING.fullmatch(name):
+                fields = _overridden(fields, name.lower().split("__"), _value(variable, text))
+                settings = cls.checked(fields, variable)
+        return settings
+
+
+def _value(variable: str, text: str) -> Any:
+    """A table is given as JSON. Validation turns other text into the setting's type."""
+    try:
+        return json.loads(text) if text.startswith("{") else text
+    except ValueError as error:
+        raise InvalidInput(f"{variable} is not valid JSON: {error}") from None
+
+
+def _overridden(table: Any, names: list[str], value: Any) -> Any:
+    if not names:
+        return value
+    table = table if isinstance(table, dict) else {}
+    return table | {names[0]: _overridden(table.get(names[0]), names[1:], value)}

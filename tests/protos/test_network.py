@@ -1,7 +1,8 @@
 import pytest
 
 from protos.errors import IncompatibleVersion, InvalidInput, LimitExceeded
-from protos.network import MAX_FILE_BYTES, Network
+from protos.network import Network
+from protos.toml_files import MAX_FILE_BYTES
 from tests.support.paper_network import NETWORK, ROTATION_EPOCH, identity
 
 TEXT = NETWORK.to_toml()

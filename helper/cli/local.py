@@ -1,23 +1,15 @@
-"""`ipa-helper`. Each command imports what it needs, so that none pays for the others."""
+"""`ipa-helper local`."""
 
-import logging
-import os
 import signal
-import sys
-import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from protos.command_line import run
-
-app = typer.Typer(help="Run the helpers of a private attribution network.", no_args_is_help=True)
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+from helper.cli.serve import STOP_SIGNALS
 
 
-@app.command()
 def local(
     directory: Annotated[
         Path, typer.Option("--dir", help="The network's folder. Its keys and ledgers are kept.")
@@ -47,7 +39,7 @@ def local(
 
     named_sites = [registrable_domain(name) for name in site or ()]
     budget_units = None if budget is None else epsilon_units(budget)
-    for number in _STOP_SIGNALS:
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
     directory.mkdir(parents=True, exist_ok=True)
     with suppress(KeyboardInterrupt), sole_use(directory):
@@ -62,39 +54,3 @@ def local(
                 f"{helper.name} has stopped; see {helper / LOG_FILE}", err=True
             ),
         )
-
-
-@app.command()
-def serve(
-    directory: Annotated[Path, typer.Option("--dir", help="The helper's folder.")],
-    supervised: Annotated[
-        bool, typer.Option(help="End as soon as standard input closes.", hidden=True)
-    ] = False,
-) -> None:
-    """Run one helper until it is stopped."""
-    if supervised:
-        threading.Thread(target=_exit_with_parent, daemon=True).start()
-    # Nothing here multiplies matrices through BLAS, whose idle threads spin.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from helper.service import server
-
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    stop = threading.Event()
-
-    def on_ready(address: str) -> None:
-        for number in _STOP_SIGNALS:
-            signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
-        typer.echo(f"ready: listening on {address}")
-
-    server.serve(directory, stop, on_ready)
-    os._exit(0)  # all state is committed, and a thread may be deep in a run or a long wait
-
-
-def _exit_with_parent() -> None:
-    while os.read(sys.stdin.fileno(), 4096):
-        pass
-    os._exit(0)
-
-
-def main() -> None:
-    run(app)

@@ -1,0 +1,48 @@
+"""Small, versioned TOML files: settings, cards and the network file."""
+
+import tomllib
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from protos.errors import IncompatibleVersion, InvalidInput, LimitExceeded
+
+MAX_FILE_BYTES = 1 << 20
+
+
+def read_small_file(path: str | PathLike[str], kind: str) -> bytes:
+    """At most one byte more than `parse_toml` accepts."""
+    try:
+        with Path(path).open("rb") as file:
+            return file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InvalidInput(f"can't read the {kind} {path}: {error.strerror}") from None
+
+
+def parse_toml(data: bytes, source: str, kind: str, version: int) -> dict[str, Any]:
+    """The fields, without `format`."""
+    if len(data) > MAX_FILE_BYTES:
+        raise LimitExceeded(f"{source} is past the size limit of {MAX_FILE_BYTES:,} bytes")
+    try:
+        fields = tomllib.loads(data.decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"{source} is not a {kind}: {error}") from None
+    found = fields.pop("format", None)
+    if found is None:
+        raise InvalidInput(f"{source} is not a {kind}: it has no `format`")
+    if found != version:
+        raise IncompatibleVersion(
+            f"{source} has format {found!r} and this release reads {version}; upgrade"
+        )
+    return fields
+
+
+def load_toml(path: str | PathLike[str], kind: str, version: int) -> dict[str, Any]:
+    return parse_toml(read_small_file(path, kind), str(path), kind, version)
+
+
+def toml_text(fields: Mapping[str, Any], version: int) -> str:
+    return tomli_w.dumps({"format": version, **fields}, multiline_strings=True)
