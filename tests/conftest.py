@@ -8,6 +8,7 @@ from tests.support.local_network import LocalNetwork
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run the long sweeps whole")
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
 
 
 def pytest_configure(config):
@@ -25,6 +26,14 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("full")])
         items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome = "failed"
+    return report
 
 
 @pytest.fixture(scope="session", autouse=True)
