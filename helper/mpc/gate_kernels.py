@@ -42,6 +42,12 @@ def _reduce(x: u64) -> u64:
 
 
 @inlined
+def _below_prime(x: u64) -> u64:
+    """For x below twice the prime."""
+    return min(x, x - u64(PRIME))
+
+
+@inlined
 def _reduce_wide(low: u64, high: u64) -> u64:
     # 2^64 is 8 modulo the prime.
     return _reduce(_reduce(low) + ((high << u64(3)) & u64(PRIME)) + (high >> u64(58)))
@@ -75,8 +81,8 @@ def _signed_sums(coefficients: Words) -> Words:
         for bit in range(8):
             coefficient = coefficients[8 * i + bit]
             for entry in range(256 * i, 256 * i + (1 << bit)):
-                sums[entry + (1 << bit)] = (sums[entry] + u64(PRIME) - coefficient) % u64(PRIME)
-                sums[entry] = (sums[entry] + coefficient) % u64(PRIME)
+                sums[entry + (1 << bit)] = _below_prime(sums[entry] + u64(PRIME) - coefficient)
+                sums[entry] = _below_prime(sums[entry] + coefficient)
     return sums
 
 

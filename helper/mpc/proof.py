@@ -14,15 +14,19 @@ parts' inner products between the verifiers, whose trace must be the claim. Only
 learn how the parts will be combined into the next, shorter claim. A false claim survives a round
 with probability 2/p, for p = 2^61 - 1.
 
-Opens: differences that are zero, and the last two elements, which are blinded by random ones.
+In the last round each vector gains one uniformly random part, which is left out of the trace and
+added with coefficient 1. The short vectors that remain are then uniform, so the verifiers can
+show them to each other and check the last claim directly.
+
+Opens: those two vectors, their inner product, and differences that are zero.
 """
 
 from dataclasses import dataclass, field
-from math import isqrt
 from typing import NamedTuple
 
 import numpy as np
 
+from helper.mpc import field as gf
 from helper.mpc import gate_kernels as kernels
 from helper.mpc.bit_kernels import count_wrong_pairings
 from helper.mpc.costs import Costs
@@ -34,6 +38,7 @@ from protos.keystream import SEED_BYTES, Keystream, Words
 
 _LANES = 64
 _MAX_PARTS = 64
+_MAX_OPENED_LENGTH = 4096
 _PRODUCTS_PER_GATE = 4  # how many field products take as long as a gate
 
 _U_OF_OWN_GATES = (kernels.X_LEFT, kernels.Y_LEFT, kernels.OWN_E)
@@ -49,14 +54,14 @@ class Challenge(NamedTuple):
 
     @classmethod
     def expand(cls, seed: bytes, parts: int, blinded: bool) -> "Challenge":
-        coefficients = random_elements(Keystream(seed), 2, parts)
+        coefficients = gf.random_elements(Keystream(seed), 2, parts)
         if blinded:
             coefficients[:, -1] = 1
         return cls(seed, *coefficients)
 
 
 @dataclass
-class _Verifier:
+class Verifier:
     """One verifier's additive shares of a neighbour's claim and of what must come to zero."""
 
     claim: int
@@ -68,10 +73,20 @@ class _Verifier:
         self.differences.append((self.claim - trace) % PRIME)
         challenge = Challenge.expand(seed, len(matrix), blinded)
         self.challenges.append(challenge)
-        self.claim = _dot(_fold(matrix.ravel().copy(), challenge.for_v), challenge.for_u)
+        self.claim = gf.dot(gf.fold(matrix.flatten(), challenge.for_v), challenge.for_u)
 
-    def summary(self, last_element: int) -> Words:
-        return np.array([*self.differences, self.claim, last_element], np.uint64)
+    def summary(self, last_vector: Words) -> Words:
+        shares = np.array([*self.differences, self.claim], np.uint64)
+        return np.concatenate([shares, last_vector % np.uint64(PRIME)])
+
+    def check(self, prover: Neighbour, own: Words, other: Words) -> None:
+        """Against the other verifier's summary."""
+        shares = len(self.differences) + 1
+        *differences, claim = ((own[:shares] + other[:shares]) % np.uint64(PRIME)).tolist()
+        if any(differences):
+            raise VerificationFailed(f"the proof of the gates of {prover.name} has a wrong trace")
+        if claim != gf.dot(own[shares:], other[shares:]):
+            raise VerificationFailed(f"the proof of the gates of {prover.name} has a false claim")
 
 
 class BatchProof:
@@ -82,23 +97,23 @@ class BatchProof:
     ) -> None:
         self._left, self._right, self._prss = left, right, prss
         self._log, self._words = log, words
-        self._of_right = _Verifier(claim=2 * _LANES * words)
-        self._of_left = _Verifier(claim=0)
+        self._of_right = Verifier(claim=2 * _LANES * words)
+        self._of_left = Verifier(claim=0)
         self._seeds_used = b""
 
     def run(self, costs: Costs) -> None:
         self._prove(costs)
-        u = self._last_element(_U_OF_RIGHT_NEIGHBOUR, True, self._of_right)
-        v = self._last_element(_V_OF_LEFT_NEIGHBOUR, False, self._of_left)
+        self._right.send("proof seeds", self._seeds_used)
+        u = self._last_vector(_U_OF_RIGHT_NEIGHBOUR, True, self._of_right)
+        v = self._last_vector(_V_OF_LEFT_NEIGHBOUR, False, self._of_left)
         self._check_seeds()
         about_right, about_left = self._of_right.summary(u), self._of_left.summary(v)
         self._left.send("proof summary", about_right)
         self._right.send("proof summary", about_left)
-        for prover, own, other_verifier in (
-            (self._right, about_right, self._left),
-            (self._left, about_left, self._right),
-        ):
-            _check_summaries(prover, own, _receive_elements(other_verifier, "proof summary", own))
+        from_left = _receive_elements(self._left, "proof summary", about_right)
+        from_right = _receive_elements(self._right, "proof summary", about_left)
+        self._of_right.check(self._right, about_right, from_left)
+        self._of_left.check(self._left, about_left, from_right)
 
     def _prove(self, costs: Costs) -> None:
         wrong = np.zeros((_LANES, _LANES), np.uint64)
@@ -107,24 +122,24 @@ class BatchProof:
         challenge = self._round(np.uint64(PRIME + 2 * self._words) - np.uint64(4) * wrong)
         u = self._fold_lanes(_U_OF_OWN_GATES, True, challenge.for_u)
         v = self._fold_lanes(_V_OF_OWN_GATES, False, challenge.for_v)
-        while len(u) >= _MAX_PARTS:
-            parts = _choose_parts(len(u), costs)
-            challenge = self._round(_inner_products(u, v, parts))
-            u, v = _fold(u, challenge.for_u), _fold(v, challenge.for_v)
-        u = np.append(u, random_elements(self._prss["blind u"].left, 1))
-        v = np.append(v, random_elements(self._prss["blind v"].right, 1))
-        self._round(_inner_products(u, v, len(u)), blinded=True)
+        while len(u) > (parts := _affordable_parts(len(u), costs)) * _MAX_OPENED_LENGTH:
+            challenge = self._round(gf.inner_products(u, v, parts))
+            u, v = gf.fold(u, challenge.for_u), gf.fold(v, challenge.for_v)
+        parts = min(parts, _balanced_parts(len(u)))
+        u = _blinded(u, parts, self._prss["blind u"].left)
+        v = _blinded(v, parts, self._prss["blind v"].right)
+        self._round(gf.inner_products(u, v, parts + 1), blinded=True)
 
     def _round(self, matrix: Words, blinded: bool = False) -> Challenge:
         masks, seeds = self._prss["proof mask"], self._prss["proof challenge"]
-        masked = matrix + np.uint64(PRIME) - random_elements(masks.right, *matrix.shape)
+        masked = matrix + np.uint64(PRIME) - gf.random_elements(masks.right, *matrix.shape)
         self._left.send("proof matrix", masked % np.uint64(PRIME))
         from_right = _receive_elements(self._right, "proof matrix", matrix)
         # The right neighbour is now bound to its gates and its matrix, so it may see the seed.
         seed_for_right = seeds.left.seed()
         self._right.send("proof challenge", seed_for_right)
         self._of_right.advance(from_right, seed_for_right, blinded)
-        from_left = random_elements(masks.left, *matrix.shape)
+        from_left = gf.random_elements(masks.left, *matrix.shape)
         self._of_left.advance(from_left, seeds.right.seed(), blinded)
         own_seed = self._left.receive("proof challenge", SEED_BYTES)
         self._seeds_used += own_seed
@@ -133,18 +148,17 @@ class BatchProof:
     def _check_seeds(self) -> None:
         """A prover that was handed a wrong seed would leak V through the summary, so its right
         neighbour compares the seeds before it sends one."""
-        self._right.send("proof seeds", self._seeds_used)
         expected = b"".join(challenge.seed for challenge in self._of_left.challenges)
         if self._left.receive("proof seeds", len(expected)) != expected:
             raise VerificationFailed(f"{self._left.name} proved its gates for a wrong challenge")
 
-    def _last_element(self, rows: tuple[int, int, int], is_u: bool, verifier: _Verifier) -> int:
+    def _last_vector(self, rows: tuple[int, int, int], is_u: bool, verifier: Verifier) -> Words:
         first, *middle, last = (c.for_u if is_u else c.for_v for c in verifier.challenges)
         vector = self._fold_lanes(rows, is_u, first)
         for coefficients in middle:
-            vector = _fold(vector, coefficients)
+            vector = gf.fold(vector, coefficients)
         blinds = self._prss["blind u"].right if is_u else self._prss["blind v"].left
-        return _dot(np.append(vector, random_elements(blinds, 1)), last)
+        return gf.fold(_blinded(vector, len(last) - 1, blinds), last)
 
     def _fold_lanes(self, rows: tuple[int, int, int], is_u: bool, coefficients: Words) -> Words:
         x, y, z = self._logged(rows)
@@ -158,11 +172,9 @@ class BatchProof:
         return [self._log[row, : self._words] for row in rows]
 
 
-def random_elements(stream: Keystream, *shape: int) -> Words:
-    while True:
-        elements = stream.words(*shape) & np.uint64(PRIME)
-        if elements.max() < PRIME:
-            return elements
+def _blinded(vector: Words, parts: int, blinds: Keystream) -> Words:
+    columns = gf.in_parts(vector, parts)
+    return np.hstack([columns, gf.random_elements(blinds, len(columns), 1)]).ravel()
 
 
 def _receive_elements(sender: Neighbour, step: str, model: Words) -> Words:
@@ -172,38 +184,12 @@ def _receive_elements(sender: Neighbour, step: str, model: Words) -> Words:
     return elements
 
 
-def _check_summaries(prover: Neighbour, own: Words, other: Words) -> None:
-    *differences, claim, _ = ((own + other) % np.uint64(PRIME)).tolist()
-    if any(differences) or claim != int(own[-1]) * int(other[-1]) % PRIME:
-        raise VerificationFailed(f"the proof of the gates of {prover.name} did not verify")
-
-
-def _choose_parts(length: int, costs: Costs) -> int:
+def _affordable_parts(length: int, costs: Costs) -> int:
     """More parts save rounds, and cost `length` products each."""
-    affordable = _PRODUCTS_PER_GATE * 2 * costs.round_gates // length
-    parts = max(MIN_PARTS, min(affordable, 2 * isqrt(length), _MAX_PARTS))
-    return 1 << (parts.bit_length() - 1)
+    affordable = _PRODUCTS_PER_GATE * costs.round_gates // length
+    return 1 << (max(MIN_PARTS, min(affordable, _MAX_PARTS)).bit_length() - 1)
 
 
-def _columns(vector: Words, parts: int) -> Words:
-    if missing := -len(vector) % parts:
-        vector = np.append(vector, np.zeros(missing, np.uint64))
-    return vector.reshape(-1, parts)
-
-
-def _inner_products(u: Words, v: Words, parts: int) -> Words:
-    matrix = np.zeros((parts, parts), np.uint64)
-    kernels.inner_products(_columns(u, parts), _columns(v, parts), matrix)
-    return matrix
-
-
-def _fold(vector: Words, coefficients: Words) -> Words:
-    """Combine the parts, overwriting `vector`."""
-    columns = _columns(vector, len(coefficients))
-    folded = vector[: len(columns)]
-    kernels.fold_columns(columns, coefficients, folded)
-    return folded
-
-
-def _dot(vector: Words, coefficients: Words) -> int:
-    return int(_fold(vector, coefficients)[0]) % PRIME
+def _balanced_parts(length: int) -> int:
+    """Enough that what is opened is short, and no more."""
+    return -(-4 * length // _MAX_OPENED_LENGTH)
