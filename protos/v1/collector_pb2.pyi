@@ -70,6 +70,10 @@ class _StateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_State.ValueType
     STATE_DONE: _State.ValueType  # 4
     STATE_FAILED: _State.ValueType  # 5
     STATE_CANCELLED: _State.ValueType  # 6
+    STATE_SETTLING: _State.ValueType  # 7
+    """The release was cut off. The helpers settle it once they can all reach each other: it then
+    becomes done, or fails and is refunded.
+    """
 
 class State(_State, metaclass=_StateEnumTypeWrapper): ...
 
@@ -80,6 +84,10 @@ STATE_RUNNING: State.ValueType  # 3
 STATE_DONE: State.ValueType  # 4
 STATE_FAILED: State.ValueType  # 5
 STATE_CANCELLED: State.ValueType  # 6
+STATE_SETTLING: State.ValueType  # 7
+"""The release was cut off. The helpers settle it once they can all reach each other: it then
+becomes done, or fails and is refunded.
+"""
 Global___State: _TypeAlias = State  # noqa: Y015
 
 class _DropReason:
@@ -522,7 +530,7 @@ class QueryStatus(_message.Message):
     progress: _builtins.float
     @_builtins.property
     def failure(self) -> Global___Failure:
-        """When failed or cancelled."""
+        """When failed, cancelled or settling."""
 
     def __init__(
         self,

@@ -3,8 +3,11 @@
 isort:skip_file
 What helpers ask of each other. The caller is known by its client certificate."""
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -15,6 +18,34 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _Standing:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _StandingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Standing.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    STANDING_UNKNOWN: _Standing.ValueType  # 0
+    """Nothing, now or ever: it has no record of that run, or has been restored since."""
+    STANDING_STORED: _Standing.ValueType  # 1
+    """It has committed its result shares and the debit."""
+    STANDING_RELEASED: _Standing.ValueType  # 2
+    """The same, and it has released the shares, so it will never abandon them."""
+    STANDING_ABANDONED: _Standing.ValueType  # 3
+    """It has never handed out shares, holds none, and has recorded that it never will."""
+
+class Standing(_Standing, metaclass=_StandingEnumTypeWrapper):
+    """What a helper vouches for about one run."""
+
+STANDING_UNKNOWN: Standing.ValueType  # 0
+"""Nothing, now or ever: it has no record of that run, or has been restored since."""
+STANDING_STORED: Standing.ValueType  # 1
+"""It has committed its result shares and the debit."""
+STANDING_RELEASED: Standing.ValueType  # 2
+"""The same, and it has released the shares, so it will never abandon them."""
+STANDING_ABANDONED: Standing.ValueType  # 3
+"""It has never handed out shares, holds none, and has recorded that it never will."""
+Global___Standing: _TypeAlias = Standing  # noqa: Y015
 
 @_typing.final
 class BeginRequest(_message.Message):
@@ -122,6 +153,226 @@ class AbortResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AbortResponse: _TypeAlias = AbortResponse  # noqa: Y015
+
+@_typing.final
+class SettleRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUERY_ID_FIELD_NUMBER: _builtins.int
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    query_id: _builtins.str
+    run_id: _builtins.str
+    digest: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        query_id: _builtins.str = ...,
+        run_id: _builtins.str = ...,
+        digest: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "query_id", b"query_id", "run_id", b"run_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SettleRequest: _TypeAlias = SettleRequest  # noqa: Y015
+
+@_typing.final
+class SettleResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STANDING_FIELD_NUMBER: _builtins.int
+    SEQUENCE_FIELD_NUMBER: _builtins.int
+    standing: Global___Standing.ValueType
+    sequence: _builtins.int
+    """The called helper's ledger sequence number, which rises with every debit."""
+    def __init__(
+        self,
+        *,
+        standing: Global___Standing.ValueType = ...,
+        sequence: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sequence", b"sequence", "standing", b"standing"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SettleResponse: _TypeAlias = SettleResponse  # noqa: Y015
+
+@_typing.final
+class CompareLedgersRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROTOCOL_VERSION_FIELD_NUMBER: _builtins.int
+    protocol_version: _builtins.int
+    def __init__(
+        self,
+        *,
+        protocol_version: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["protocol_version", b"protocol_version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CompareLedgersRequest: _TypeAlias = CompareLedgersRequest  # noqa: Y015
+
+@_typing.final
+class CompareLedgersResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SEQUENCE_SEEN_FIELD_NUMBER: _builtins.int
+    SEQUENCE_FIELD_NUMBER: _builtins.int
+    sequence_seen: _builtins.int
+    """The highest sequence number that the called helper has heard from the caller."""
+    sequence: _builtins.int
+    """Its own."""
+    def __init__(
+        self,
+        *,
+        sequence_seen: _builtins.int = ...,
+        sequence: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sequence", b"sequence", "sequence_seen", b"sequence_seen"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CompareLedgersResponse: _TypeAlias = CompareLedgersResponse  # noqa: Y015
+
+@_typing.final
+class ReadLedgerRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadLedgerRequest: _TypeAlias = ReadLedgerRequest  # noqa: Y015
+
+@_typing.final
+class Debit(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUERY_ID_FIELD_NUMBER: _builtins.int
+    SITE_FIELD_NUMBER: _builtins.int
+    EPOCH_FIELD_NUMBER: _builtins.int
+    PROVIDER_FIELD_NUMBER: _builtins.int
+    UNITS_FIELD_NUMBER: _builtins.int
+    COLLECTOR_FINGERPRINT_FIELD_NUMBER: _builtins.int
+    query_id: _builtins.str
+    site: _builtins.str
+    epoch: _builtins.int
+    provider: _builtins.str
+    units: _builtins.int
+    collector_fingerprint: _builtins.str
+    """SHA-256 of the collector's certificate, in hex, since each operator names collectors its own
+    way. Empty if the collector is no longer registered.
+    """
+    def __init__(
+        self,
+        *,
+        query_id: _builtins.str = ...,
+        site: _builtins.str = ...,
+        epoch: _builtins.int = ...,
+        provider: _builtins.str = ...,
+        units: _builtins.int = ...,
+        collector_fingerprint: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collector_fingerprint", b"collector_fingerprint", "epoch", b"epoch", "provider", b"provider", "query_id", b"query_id", "site", b"site", "units", b"units"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Debit: _TypeAlias = Debit  # noqa: Y015
+
+@_typing.final
+class LedgerPage(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEBITS_FIELD_NUMBER: _builtins.int
+    QUERY_IDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def debits(self) -> _containers.RepeatedCompositeFieldContainer[Global___Debit]: ...
+    @_builtins.property
+    def query_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        debits: _abc.Iterable[Global___Debit] | None = ...,
+        query_ids: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["debits", b"debits", "query_ids", b"query_ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LedgerPage: _TypeAlias = LedgerPage  # noqa: Y015
+
+@_typing.final
+class ProbeRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PADDING_BYTES_FIELD_NUMBER: _builtins.int
+    padding_bytes: _builtins.int
+    def __init__(
+        self,
+        *,
+        padding_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["padding_bytes", b"padding_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProbeRequest: _TypeAlias = ProbeRequest  # noqa: Y015
+
+@_typing.final
+class ProbeResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROTOCOL_VERSION_FIELD_NUMBER: _builtins.int
+    RELEASE_FIELD_NUMBER: _builtins.int
+    UNIX_SECONDS_FIELD_NUMBER: _builtins.int
+    NETWORK_FINGERPRINT_FIELD_NUMBER: _builtins.int
+    NETWORK_SERIAL_FIELD_NUMBER: _builtins.int
+    PADDING_FIELD_NUMBER: _builtins.int
+    protocol_version: _builtins.int
+    release: _builtins.str
+    unix_seconds: _builtins.float
+    network_fingerprint: _builtins.str
+    network_serial: _builtins.int
+    padding: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        protocol_version: _builtins.int = ...,
+        release: _builtins.str = ...,
+        unix_seconds: _builtins.float = ...,
+        network_fingerprint: _builtins.str = ...,
+        network_serial: _builtins.int = ...,
+        padding: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["network_fingerprint", b"network_fingerprint", "network_serial", b"network_serial", "padding", b"padding", "protocol_version", b"protocol_version", "release", b"release", "unix_seconds", b"unix_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProbeResponse: _TypeAlias = ProbeResponse  # noqa: Y015
 
 @_typing.final
 class Frame(_message.Message):

@@ -49,6 +49,26 @@ class PeerStub:
                 request_serializer=protos_dot_v1_dot_peer__pb2.AbortRequest.SerializeToString,
                 response_deserializer=protos_dot_v1_dot_peer__pb2.AbortResponse.FromString,
                 _registered_method=True)
+        self.Settle = channel.unary_unary(
+                '/ipa.v1.Peer/Settle',
+                request_serializer=protos_dot_v1_dot_peer__pb2.SettleRequest.SerializeToString,
+                response_deserializer=protos_dot_v1_dot_peer__pb2.SettleResponse.FromString,
+                _registered_method=True)
+        self.CompareLedgers = channel.unary_unary(
+                '/ipa.v1.Peer/CompareLedgers',
+                request_serializer=protos_dot_v1_dot_peer__pb2.CompareLedgersRequest.SerializeToString,
+                response_deserializer=protos_dot_v1_dot_peer__pb2.CompareLedgersResponse.FromString,
+                _registered_method=True)
+        self.ReadLedger = channel.unary_stream(
+                '/ipa.v1.Peer/ReadLedger',
+                request_serializer=protos_dot_v1_dot_peer__pb2.ReadLedgerRequest.SerializeToString,
+                response_deserializer=protos_dot_v1_dot_peer__pb2.LedgerPage.FromString,
+                _registered_method=True)
+        self.Probe = channel.unary_unary(
+                '/ipa.v1.Peer/Probe',
+                request_serializer=protos_dot_v1_dot_peer__pb2.ProbeRequest.SerializeToString,
+                response_deserializer=protos_dot_v1_dot_peer__pb2.ProbeResponse.FromString,
+                _registered_method=True)
 
 
 class PeerServicer:
@@ -75,6 +95,34 @@ class PeerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Settle(self, request, context):
+        """Asks what became of a run whose release was cut off at the caller.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CompareLedgers(self, request, context):
+        """Every helper asks this as it starts, to find out whether its ledger has gone back in time.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadLedger(self, request, context):
+        """Every debit and used query id, for a helper whose ledger has.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Probe(self, request, context):
+        """For an operator's diagnosis. Answers a caller of any protocol version.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_PeerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -92,6 +140,26 @@ def add_PeerServicer_to_server(servicer, server):
                     servicer.Abort,
                     request_deserializer=protos_dot_v1_dot_peer__pb2.AbortRequest.FromString,
                     response_serializer=protos_dot_v1_dot_peer__pb2.AbortResponse.SerializeToString,
+            ),
+            'Settle': grpc.unary_unary_rpc_method_handler(
+                    servicer.Settle,
+                    request_deserializer=protos_dot_v1_dot_peer__pb2.SettleRequest.FromString,
+                    response_serializer=protos_dot_v1_dot_peer__pb2.SettleResponse.SerializeToString,
+            ),
+            'CompareLedgers': grpc.unary_unary_rpc_method_handler(
+                    servicer.CompareLedgers,
+                    request_deserializer=protos_dot_v1_dot_peer__pb2.CompareLedgersRequest.FromString,
+                    response_serializer=protos_dot_v1_dot_peer__pb2.CompareLedgersResponse.SerializeToString,
+            ),
+            'ReadLedger': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadLedger,
+                    request_deserializer=protos_dot_v1_dot_peer__pb2.ReadLedgerRequest.FromString,
+                    response_serializer=protos_dot_v1_dot_peer__pb2.LedgerPage.SerializeToString,
+            ),
+            'Probe': grpc.unary_unary_rpc_method_handler(
+                    servicer.Probe,
+                    request_deserializer=protos_dot_v1_dot_peer__pb2.ProbeRequest.FromString,
+                    response_serializer=protos_dot_v1_dot_peer__pb2.ProbeResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -175,6 +243,114 @@ class Peer:
             '/ipa.v1.Peer/Abort',
             protos_dot_v1_dot_peer__pb2.AbortRequest.SerializeToString,
             protos_dot_v1_dot_peer__pb2.AbortResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Settle(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ipa.v1.Peer/Settle',
+            protos_dot_v1_dot_peer__pb2.SettleRequest.SerializeToString,
+            protos_dot_v1_dot_peer__pb2.SettleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CompareLedgers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ipa.v1.Peer/CompareLedgers',
+            protos_dot_v1_dot_peer__pb2.CompareLedgersRequest.SerializeToString,
+            protos_dot_v1_dot_peer__pb2.CompareLedgersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadLedger(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/ipa.v1.Peer/ReadLedger',
+            protos_dot_v1_dot_peer__pb2.ReadLedgerRequest.SerializeToString,
+            protos_dot_v1_dot_peer__pb2.LedgerPage.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Probe(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ipa.v1.Peer/Probe',
+            protos_dot_v1_dot_peer__pb2.ProbeRequest.SerializeToString,
+            protos_dot_v1_dot_peer__pb2.ProbeResponse.FromString,
             options,
             channel_credentials,
             insecure,

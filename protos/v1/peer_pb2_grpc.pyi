@@ -37,6 +37,14 @@ class PeerStub:
     """Everything that the called helper says to the caller during one run."""
     Abort: _grpc.UnaryUnaryMultiCallable[_peer_pb2.AbortRequest, _peer_pb2.AbortResponse]
     """The caller has ended the query without storing a result, so it can't succeed anywhere."""
+    Settle: _grpc.UnaryUnaryMultiCallable[_peer_pb2.SettleRequest, _peer_pb2.SettleResponse]
+    """Asks what became of a run whose release was cut off at the caller."""
+    CompareLedgers: _grpc.UnaryUnaryMultiCallable[_peer_pb2.CompareLedgersRequest, _peer_pb2.CompareLedgersResponse]
+    """Every helper asks this as it starts, to find out whether its ledger has gone back in time."""
+    ReadLedger: _grpc.UnaryStreamMultiCallable[_peer_pb2.ReadLedgerRequest, _peer_pb2.LedgerPage]
+    """Every debit and used query id, for a helper whose ledger has."""
+    Probe: _grpc.UnaryUnaryMultiCallable[_peer_pb2.ProbeRequest, _peer_pb2.ProbeResponse]
+    """For an operator's diagnosis. Answers a caller of any protocol version."""
 
 @_typing.type_check_only
 class PeerAsyncStub(PeerStub):
@@ -47,6 +55,14 @@ class PeerAsyncStub(PeerStub):
     """Everything that the called helper says to the caller during one run."""
     Abort: _aio.UnaryUnaryMultiCallable[_peer_pb2.AbortRequest, _peer_pb2.AbortResponse]  # type: ignore[assignment]
     """The caller has ended the query without storing a result, so it can't succeed anywhere."""
+    Settle: _aio.UnaryUnaryMultiCallable[_peer_pb2.SettleRequest, _peer_pb2.SettleResponse]  # type: ignore[assignment]
+    """Asks what became of a run whose release was cut off at the caller."""
+    CompareLedgers: _aio.UnaryUnaryMultiCallable[_peer_pb2.CompareLedgersRequest, _peer_pb2.CompareLedgersResponse]  # type: ignore[assignment]
+    """Every helper asks this as it starts, to find out whether its ledger has gone back in time."""
+    ReadLedger: _aio.UnaryStreamMultiCallable[_peer_pb2.ReadLedgerRequest, _peer_pb2.LedgerPage]  # type: ignore[assignment]
+    """Every debit and used query id, for a helper whose ledger has."""
+    Probe: _aio.UnaryUnaryMultiCallable[_peer_pb2.ProbeRequest, _peer_pb2.ProbeResponse]  # type: ignore[assignment]
+    """For an operator's diagnosis. Answers a caller of any protocol version."""
 
 class PeerServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -72,5 +88,37 @@ class PeerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_peer_pb2.AbortResponse, _abc.Awaitable[_peer_pb2.AbortResponse]]:
         """The caller has ended the query without storing a result, so it can't succeed anywhere."""
+
+    @_abc_1.abstractmethod
+    def Settle(
+        self,
+        request: _peer_pb2.SettleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_peer_pb2.SettleResponse, _abc.Awaitable[_peer_pb2.SettleResponse]]:
+        """Asks what became of a run whose release was cut off at the caller."""
+
+    @_abc_1.abstractmethod
+    def CompareLedgers(
+        self,
+        request: _peer_pb2.CompareLedgersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_peer_pb2.CompareLedgersResponse, _abc.Awaitable[_peer_pb2.CompareLedgersResponse]]:
+        """Every helper asks this as it starts, to find out whether its ledger has gone back in time."""
+
+    @_abc_1.abstractmethod
+    def ReadLedger(
+        self,
+        request: _peer_pb2.ReadLedgerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_peer_pb2.LedgerPage], _abc.AsyncIterator[_peer_pb2.LedgerPage]]:
+        """Every debit and used query id, for a helper whose ledger has."""
+
+    @_abc_1.abstractmethod
+    def Probe(
+        self,
+        request: _peer_pb2.ProbeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_peer_pb2.ProbeResponse, _abc.Awaitable[_peer_pb2.ProbeResponse]]:
+        """For an operator's diagnosis. Answers a caller of any protocol version."""
 
 def add_PeerServicer_to_server(servicer: PeerServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
