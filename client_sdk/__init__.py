@@ -3,6 +3,7 @@
 from client_sdk.reports import SourceReport, TriggerReport, append_reports
 from client_sdk.user_agent import UserAgent, get_encrypted_match_key
 from protos.errors import IpaError
+from protos.network_refresh import refresh_network
 from protos.token import Token
 
 __all__ = [
@@ -13,4 +14,5 @@ __all__ = [
     "UserAgent",
     "append_reports",
     "get_encrypted_match_key",
+    "refresh_network",
 ]

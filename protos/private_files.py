@@ -21,6 +21,13 @@ def write_private(path: str | PathLike[str], data: bytes) -> None:
         draft.write_bytes(data)
 
 
+def write_public(path: str | PathLike[str], text: str) -> None:
+    """As `write_private`, for the few files that are meant to be handed round."""
+    with replacing_privately(path) as draft:
+        draft.write_bytes(text.encode())
+        draft.chmod(0o644)
+
+
 @contextmanager
 def replacing_privately(path: str | PathLike[str]) -> Iterator[Path]:
     """An empty file to fill, which takes the place of `path` if the block succeeds."""

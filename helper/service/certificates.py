@@ -1,95 +1,90 @@
-"""X.509 certificates: a helper's authority, its TLS certificate, and a collector's own."""
+"""A helper's certificate authority and TLS certificate, whether made here or by its operator."""
 
-import secrets
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
+from itertools import pairwise
 
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
-from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
+from protos.certificates import issue, unique_name
 from protos.errors import InvalidInput
+from protos.network import HelperCard
 
-LIFETIME = timedelta(days=3650)
-_CLOCK_SKEW = timedelta(days=1)
-
-
-def private_pem(key: PrivateKeyTypes) -> bytes:
-    return key.private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
-
-
-def new_tls_key() -> bytes:
-    return private_pem(ec.generate_private_key(ec.SECP256R1()))
+# A helper answers calls and makes them with one certificate.
+_USES = (ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH)
 
 
 def authority_certificate(name: str, key: bytes) -> bytes:
-    subject = _unique_name(name)
-    return _sign(subject, key, subject, key, x509.BasicConstraints(ca=True, path_length=0))
+    subject = unique_name(name)
+    return issue(subject, key, subject, key, x509.BasicConstraints(ca=True, path_length=0))
 
 
 def helper_certificate(tls_name: str, key: bytes, authority: bytes, authority_key: bytes) -> bytes:
-    return _sign(
-        _unique_name(tls_name),
+    return issue(
+        unique_name(tls_name),
         key,
         x509.load_pem_x509_certificate(authority).subject,
         authority_key,
         x509.BasicConstraints(ca=False, path_length=None),
         x509.SubjectAlternativeName([x509.DNSName(tls_name)]),
-        x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]),
+        x509.ExtendedKeyUsage(_USES),
     )
 
 
-def collector_certificate(name: str, key: bytes) -> bytes:
-    """Self-signed, since each helper registers the certificate itself."""
-    subject = _unique_name(name)
-    return _sign(
-        subject,
-        key,
-        subject,
-        key,
-        x509.BasicConstraints(ca=False, path_length=None),
-        x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH]),
-    )
+def authority_chain(pem: bytes) -> str:
+    """The issuer and its parents up to a root, without any key that the file also held."""
+    chain = _certificates_in(pem, "the authority")
+    if not all(_is_issued_by(*link) for link in pairwise([*chain, chain[-1]])):
+        raise InvalidInput(
+            "the authority must hold the issuing certificate, then each parent up to its root"
+        )
+    return "".join(certificate.public_bytes(Encoding.PEM).decode() for certificate in chain)
 
 
-def fingerprint(certificate: x509.Certificate) -> str:
-    return certificate.fingerprint(hashes.SHA256()).hex()
+def check_pair(key: bytes, certificate: bytes) -> x509.Certificate:
+    own = _certificates_in(certificate, "the certificate")[0]
+    try:
+        private_key = load_pem_private_key(key, None)
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        raise InvalidInput("the private key is not in PEM, or has a password") from None
+    if not isinstance(private_key, ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey):
+        raise InvalidInput("gRPC needs an ECDSA or RSA key")
+    if private_key.public_key() != own.public_key():
+        raise InvalidInput("the private key is not the certificate's")
+    return own
 
 
-def _unique_name(name: str) -> x509.Name:
-    # TLS looks an issuer up by its name, so two trusted certificates must not share one.
-    common_name = f"{name[:47]} {secrets.token_hex(8)}"
-    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
+def check_tls(key: bytes, certificate: bytes, card: HelperCard) -> None:
+    """Refuse, with the cause, a pair that those who trust `card` would refuse without one."""
+    own = check_pair(key, certificate)
+    chain = _certificates_in(card.certificate_authority.encode(), "the authority")
+    if not _is_issued_by(own, chain[0]):
+        raise InvalidInput(f"the certificate was not issued by the authority of {card.origin}")
+    extensions = {type(extension.value): extension.value for extension in own.extensions}
+    if x509.DNSName(card.tls_name) not in extensions.get(x509.SubjectAlternativeName, ()):
+        raise InvalidInput(f"the certificate lacks the alternative name DNS:{card.tls_name}")
+    if not set(_USES) <= set(extensions.get(x509.ExtendedKeyUsage, _USES)):
+        raise InvalidInput("the certificate must allow both serverAuth and clientAuth")
+    for link in own, *chain:
+        start, end = link.not_valid_before_utc, link.not_valid_after_utc
+        if not start <= datetime.now(UTC) <= end:
+            name = link.subject.rfc4514_string()
+            raise InvalidInput(f"the certificate {name} is valid only from {start:%F} to {end:%F}")
 
 
-def _sign(
-    subject: x509.Name,
-    key: bytes,
-    issuer: x509.Name,
-    issuer_key: bytes,
-    *extensions: x509.ExtensionType,
-) -> bytes:
-    now = datetime.now(UTC)
-    builder = (
-        x509.CertificateBuilder()
-        .subject_name(subject)
-        .issuer_name(issuer)
-        .public_key(_load_key(key).public_key())
-        .serial_number(x509.random_serial_number())
-        .not_valid_before(now - _CLOCK_SKEW)
-        .not_valid_after(now + LIFETIME)
-    )
-    for extension in extensions:
-        builder = builder.add_extension(extension, isinstance(extension, x509.BasicConstraints))
-    certificate = builder.sign(_load_key(issuer_key), hashes.SHA256())
-    return certificate.public_bytes(serialization.Encoding.PEM)
+def _certificates_in(pem: bytes, what: str) -> list[x509.Certificate]:
+    try:
+        return x509.load_pem_x509_certificates(pem)
+    except ValueError:
+        raise InvalidInput(f"{what} is not a certificate in PEM") from None
 
 
-def _load_key(pem: bytes) -> ec.EllipticCurvePrivateKey:
-    key = serialization.load_pem_private_key(pem, None)
-    if not isinstance(key, ec.EllipticCurvePrivateKey):
-        raise InvalidInput("a certificate made here needs an elliptic-curve key")
-    return key
+def _is_issued_by(certificate: x509.Certificate, issuer: x509.Certificate) -> bool:
+    try:
+        certificate.verify_directly_issued_by(issuer)
+    except (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm):
+        return False
+    return True

@@ -6,16 +6,15 @@ from contextlib import ExitStack, closing
 from hashlib import sha256
 from pathlib import Path
 
-import tomli_w
-
-from helper.service import certificates, settings
+from helper.service import settings
 from helper.service.collectors import Collector, Collectors
 from helper.service.database import open_state
 from helper.service.keyring import Keyring
+from protos import certificates
 from protos.epsilon import format_epsilon
 from protos.errors import InvalidInput
 from protos.network import Network
-from protos.private_files import create_private_once, private_directory, write_private
+from protos.private_files import create_private_once, private_directory, write_private, write_public
 from protos.toml_files import toml_text
 
 NETWORK_FILE = "network.toml"
@@ -67,8 +66,7 @@ def _write_network(directory: Path, budget_units: int | None) -> None:
         network = network.model_copy(update={"serial": published.serial + 1})
     for keyring in keyrings:
         network = network.signed_by(keyring.position_in(network), keyring.identity())
-    write_private(path, network.to_toml().encode())
-    path.chmod(0o644)
+    write_public(path, network.to_toml())
 
 
 def _new_network(keyrings: Sequence[Keyring]) -> Network:
@@ -106,11 +104,10 @@ def _register_collector(directory: Path, new_sites: Sequence[str]) -> list[str]:
             parts = parts or {DEFAULT_SITE: None}
             collectors.register(Collector(COLLECTOR_NAME, parts), certificate)
     credentials = {
-        "format": 1,
         "network": NETWORK_FILE,
         "certificate": "collector.pem",
         "private_key": "collector.key",
         "sites": sorted(parts),
     }
-    write_private(directory / COLLECTOR_FILE, tomli_w.dumps(credentials).encode())
+    write_private(directory / COLLECTOR_FILE, toml_text(credentials, 1).encode())
     return sorted(parts)

@@ -9,6 +9,7 @@ from helper.service.collectors import Collector, Collectors
 from helper.service.database import open_state
 from helper.service.keyring import Keyring
 from protos import errors
+from protos.certificates import collector_certificate, new_tls_key
 from protos.v1 import collector_pb2 as pb
 from protos.v1 import peer_pb2
 from protos.v1.peer_pb2_grpc import PeerStub
@@ -20,7 +21,7 @@ BEGIN = peer_pb2.BeginRequest(query_id=ID, run_id=ID)
 
 
 def issued_by(local_network, position, name):
-    keys, key = local_network.helper_directory(position) / "keys", certificates.new_tls_key()
+    keys, key = local_network.helper_directory(position) / "keys", new_tls_key()
     authority = [(keys / file).read_bytes() for file in ("authority.pem", "authority.key")]
     return key, certificates.helper_certificate(name, key, *authority)
 
@@ -30,8 +31,8 @@ def helper_credentials(local_network, position):
 
 
 def test_an_unknown_certificate_gets_no_connection(local_network):
-    key = certificates.new_tls_key()
-    stranger = key, certificates.collector_certificate("local", key)
+    key = new_tls_key()
+    stranger = key, collector_certificate("local", key)
     with connected(local_network, stranger) as helpers, pytest.raises(errors.HelperUnavailable):
         helpers[0].GetBudget(BUDGET)
 

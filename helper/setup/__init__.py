@@ -1,0 +1,1 @@
+"""What an operator does to a helper's folder: keys, certificates and the network file."""
