@@ -1,6 +1,5 @@
 """`ipa-helper serve`."""
 
-import logging
 import os
 import signal
 import sys
@@ -20,14 +19,13 @@ def serve(
         bool, typer.Option(help="End as soon as standard input closes.", hidden=True)
     ] = False,
 ) -> None:
-    """Run one helper until it is stopped."""
+    """Run one helper until it is stopped. SIGTERM lets a running query finish first."""
     if supervised:
         threading.Thread(target=_exit_with_parent, daemon=True).start()
     # Nothing here multiplies matrices through BLAS, whose idle threads spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from helper.service import server
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     stop = threading.Event()
 
     def on_ready(address: str) -> None:

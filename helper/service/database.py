@@ -9,6 +9,8 @@ from typing import Any
 
 from protos.errors import IncompatibleVersion, InvalidInput
 
+STATE_FILE = "state.sqlite"
+
 # A schema is a list of steps, and a file's format version is how many it has been through.
 STATE_SCHEMA = (
     """
@@ -21,22 +23,25 @@ STATE_SCHEMA = (
     );
     CREATE TABLE queries (
         id TEXT PRIMARY KEY, collector TEXT NOT NULL, phase INTEGER NOT NULL,
-        changed REAL NOT NULL, submission_digest BLOB, run_id TEXT, digest BLOB,
+        changed REAL NOT NULL, bytes INTEGER NOT NULL DEFAULT 0,
+        submission_digest BLOB, run_id TEXT, digest BLOB,
         failure_kind TEXT, failure_message TEXT, request BLOB NOT NULL
     );
     CREATE INDEX queries_by_phase ON queries (phase, collector);
-    CREATE TABLE results (query_id TEXT PRIMARY KEY, stored REAL NOT NULL, result BLOB NOT NULL);
+    CREATE INDEX queries_by_size ON queries (collector, bytes) WHERE bytes > 0;
+    CREATE TABLE results (query_id TEXT PRIMARY KEY, result BLOB NOT NULL);
     CREATE TABLE charges (
         query_id TEXT NOT NULL, site TEXT NOT NULL, epoch INTEGER NOT NULL,
         collector TEXT NOT NULL, provider TEXT NOT NULL, units INTEGER NOT NULL,
         debited INTEGER NOT NULL DEFAULT 0,
-        PRIMARY KEY (query_id, site, epoch)
+        PRIMARY KEY (query_id, site, epoch, provider)
     );
     CREATE INDEX charges_by_site ON charges (site, epoch);
-    CREATE TABLE link_tables (id TEXT PRIMARY KEY, binding BLOB NOT NULL, expires REAL NOT NULL,
-        oldest_epoch INTEGER NOT NULL);
-    CREATE TABLE retention (oldest_epoch INTEGER NOT NULL);
-    INSERT INTO retention VALUES (0);
+    CREATE TABLE link_tables (
+        id TEXT PRIMARY KEY, binding BLOB NOT NULL, expires REAL NOT NULL,
+        oldest_epoch INTEGER NOT NULL, collector TEXT NOT NULL, bytes INTEGER NOT NULL
+    );
+    CREATE TABLE marks (name TEXT PRIMARY KEY, value INTEGER NOT NULL);
     """,
 )
 
@@ -59,7 +64,8 @@ class Database:
         for pragma in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON"):
             self.execute(f"PRAGMA {pragma}")
         for number, step in enumerate(schema[version:], version + 1):
-            self._connection.executescript(f"BEGIN; {step}; PRAGMA user_version = {number}; COMMIT")
+            with self._connection:
+                self._connection.executescript(f"BEGIN; {step}; PRAGMA user_version = {number}")
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -81,6 +87,17 @@ class Database:
         rows = self.execute(statement, *values)
         return rows[0][0] if rows else None
 
+    def mark(self, name: str) -> int:
+        """A named number that only rises, from 0."""
+        return int(self.value("SELECT value FROM marks WHERE name = ?", name) or 0)
+
+    def raise_mark(self, name: str, value: int) -> int:
+        """Lift a mark to at least `value`, and return it."""
+        with self._lock:
+            if value > self.mark(name):
+                self.execute("REPLACE INTO marks VALUES (?, ?)", name, value)
+            return self.mark(name)
+
     def erase_deleted(self) -> None:
         """Deleted rows are overwritten in the file, but linger in its journal until this."""
         self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -91,4 +108,4 @@ class Database:
 
 
 def open_state(helper_directory: Path) -> Database:
-    return Database(helper_directory / "state.sqlite", STATE_SCHEMA)
+    return Database(helper_directory / STATE_FILE, STATE_SCHEMA)

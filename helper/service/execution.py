@@ -70,8 +70,8 @@ def execute(state: HelperState, query_id: str, run_id: str, left: Link, right: L
             rounds=session.traffic.rounds,
         ),
     )
-    release(session, state.queries, query_id, run_id, result)
-    state.spool.delete(query_id)
+    progress("release", 0)
+    release(session, state, query_id, run_id, result)
 
 
 def _keep(

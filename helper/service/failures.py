@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import grpc
 
+from helper.service.metrics import note_refusal
 from protos.errors import KIND_METADATA_KEY, IpaError, LimitExceeded
 
 # gRPC refuses a status whose text, escaped, is past 8 KiB.
@@ -36,5 +37,6 @@ def answering(context: grpc.ServicerContext) -> Iterator[None]:
         yield
     except Exception as cause:
         error = explained(cause)
+        note_refusal(error, context.peer())
         context.set_trailing_metadata(((KIND_METADATA_KEY, error.kind),))
         context.abort(grpc.StatusCode[error.grpc_status], str(error)[:MAX_MESSAGE_CHARACTERS])

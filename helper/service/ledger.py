@@ -3,9 +3,12 @@
 The ledger is a list of charges, one for each query and epoch. A balance is their sum, and the
 provider of a site's epoch is theirs, so a refund undoes a reservation whole. A reserved charge
 counts like a debited one: concurrent queries can't overspend. Debited charges are never pruned.
+
+A sequence number rises with every debit. The peers remember it, and so can tell a helper that its
+ledger has gone back in time.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from helper.service.collectors import Collector
@@ -15,6 +18,9 @@ from protos.epsilon import format_epsilon
 from protos.errors import BudgetSpent, InvalidInput, IpaError
 from protos.parameters import QueryParameters
 
+# The collector of a charge that was learnt from a peer and can't be traced. It counts against all.
+UNKNOWN_COLLECTOR = ""
+
 
 @dataclass(frozen=True)
 class Balance:
@@ -23,13 +29,13 @@ class Balance:
     total_units: int
     spent_units: int
     available_units: int  # to the collector that asked
-    provider: str | None
+    providers: frozenset[str]  # more than one only if the peers of a restored helper disagreed
 
     def refusal(self, parameters: QueryParameters) -> IpaError | None:
         """Why a query can't be charged to this balance, if it can't."""
-        if self.provider not in (None, parameters.provider):
+        if others := self.providers - {parameters.provider}:
             return InvalidInput(
-                f"{self.site} has queried epoch {self.epoch} with provider {self.provider}, "
+                f"{self.site} has queried epoch {self.epoch} with provider {min(others)}, "
                 f"which rules out {parameters.provider} for that epoch"
             )
         if parameters.epsilon_units > self.available_units:
@@ -44,23 +50,25 @@ class Balance:
 
 
 class Ledger:
-    def __init__(self, database: Database, site_total_units: int) -> None:
+    def __init__(self, database: Database, site_total_units: Callable[[], int]) -> None:
         self._database = database
         self._total = site_total_units
 
     def balance(self, collector: Collector, site: str, epoch: int) -> Balance:
         collector.check_acts_for(site)
-        ((spent, own, provider),) = self._database.execute(
-            "SELECT ifnull(sum(units), 0), ifnull(sum(units * (collector = ?)), 0), min(provider)"
-            " FROM charges WHERE site = ? AND epoch = ?",
+        charges = self._database.execute(
+            "SELECT units, collector IN (?, ?), provider FROM charges WHERE site = ? AND epoch = ?",
             collector.name,
+            UNKNOWN_COLLECTOR,
             site,
             epoch,
         )
-        available, part = self._total - spent, collector.parts[site]
+        total, spent = self._total(), sum(units for units, _, _ in charges)
+        available, part = total - spent, collector.parts[site]
         if part is not None:
-            available = min(available, part - own)
-        return Balance(site, epoch, self._total, spent, max(available, 0), provider)
+            available = min(available, part - sum(units for units, is_own, _ in charges if is_own))
+        providers = frozenset(provider for _, _, provider in charges)
+        return Balance(site, epoch, total, spent, max(available, 0), providers)
 
     def reserve(
         self,
@@ -86,6 +94,17 @@ class Ledger:
 
     def debit(self, query_id: str) -> None:
         self._database.execute("UPDATE charges SET debited = 1 WHERE query_id = ?", query_id)
+        self.raise_sequence(self.sequence() + 1)
 
-    def refund_reservation(self, query_id: str) -> None:
-        self._database.execute("DELETE FROM charges WHERE query_id = ? AND NOT debited", query_id)
+    def refund(self, query_id: str) -> None:
+        self._database.execute("DELETE FROM charges WHERE query_id = ?", query_id)
+
+    def sequence(self) -> int:
+        return self._database.mark("sequence")
+
+    def raise_sequence(self, sequence: int) -> None:
+        self._database.raise_mark("sequence", sequence)
+
+    def sequence_of(self, peer: int, just_heard: int = 0) -> int:
+        """The highest sequence number that a peer has given."""
+        return self._database.raise_mark(f"sequence of helper {peer}", just_heard)

@@ -74,18 +74,20 @@ class LinkTables:
         expires: float,
         oldest_epoch: int,
     ) -> None:
+        arrays = screening.arrays() | {"left": table.left, "right": table.right}
         # The row comes first, so that no file is ever without one to expire it.
         self._database.execute(
-            "INSERT INTO link_tables VALUES (?, ?, ?, ?)",
+            "INSERT INTO link_tables VALUES (?, ?, ?, ?, ?, ?)",
             link_id,
             _binding(query),
             expires,
             oldest_epoch,
+            query.collector,
+            sum(array.nbytes for array in arrays.values()),
         )
         partial = self._path(link_id).with_suffix(".partial")
         partial.touch(0o600)
         with partial.open("wb") as file:
-            arrays = screening.arrays() | {"left": table.left, "right": table.right}
             np.savez(file, allow_pickle=False, **arrays)
             file.flush()
             os.fsync(file)
@@ -103,6 +105,10 @@ class LinkTables:
             ) from None
         table = SharePair(arrays.pop("left"), arrays.pop("right"))
         return Screening(**arrays), table
+
+    def stored_bytes(self, collector: str) -> int:
+        statement = "SELECT total(bytes) FROM link_tables WHERE collector = ?"
+        return int(self._database.value(statement, collector))
 
     def delete(self, link_id: str) -> None:
         for path in self._directory.glob(f"{link_id}.*"):

@@ -9,7 +9,7 @@ import queue
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from copy import copy
 
 import grpc
@@ -17,7 +17,13 @@ import grpc.experimental
 
 from helper.mpc.link import Frame
 from helper.service.state import HelperState
-from protos.errors import HelperUnavailable, InvalidInput, IpaError, VerificationFailed
+from protos.errors import (
+    HelperUnavailable,
+    IncompatibleVersion,
+    InvalidInput,
+    IpaError,
+    VerificationFailed,
+)
 from protos.network import HelperCard
 from protos.rpc import error_from_call, open_channel
 from protos.v1 import peer_pb2 as pb
@@ -37,13 +43,39 @@ _CHANNEL_OPTIONS = (
 )
 
 
+def check_version(theirs: int) -> None:
+    if theirs != PROTOCOL_VERSION:
+        raise IncompatibleVersion(
+            f"this helper speaks protocol {PROTOCOL_VERSION} and its caller speaks {theirs}; "
+            "upgrade the older one"
+        )
+
+
+def peer_card(state: HelperState, position: int) -> HelperCard:
+    """A peer's card, with the address at which this helper reaches it."""
+    card = state.network.helpers[position]
+    address = state.settings.peer_addresses.get(card.origin, card.address)
+    return card.model_copy(update={"address": address})
+
+
 def peer_channel(state: HelperState, card: HelperCard) -> grpc.Channel:
     return open_channel(card, *state.keyring.tls_pair(), _CHANNEL_OPTIONS)
 
 
+@contextmanager
+def calling(state: HelperState, position: int) -> Iterator[PeerStub]:
+    """For calls outside a run. One that fails raises an IpaError."""
+    card = peer_card(state, position)
+    with peer_channel(state, card) as channel:
+        try:
+            yield PeerStub(channel)
+        except grpc.RpcError as failure:
+            raise error_from_call(failure, card) from None
+
+
 class PeerLink:
     def __init__(self, state: HelperState, position: int, query_id: str, run_id: str) -> None:
-        self.card = state.network.helpers[position]
+        self.card = peer_card(state, position)
         self.name = f"helper {self.card.origin}"
         self._waiting_since: float | None = None
         self._channel = peer_channel(state, self.card)

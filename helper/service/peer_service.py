@@ -5,48 +5,75 @@ from collections.abc import Iterator
 import grpc
 
 from helper.service.callers import caller_certificate, peer_position
-from helper.service.failures import MAX_MESSAGE_CHARACTERS, answering
-from helper.service.peer_links import PROTOCOL_VERSION
+from helper.service.failures import MAX_MESSAGE_CHARACTERS
+from helper.service.peer_links import check_version
+from helper.service.probe import answer_probe
+from helper.service.recovery import Recovery
+from helper.service.release import standing
+from helper.service.restore import ledger_pages
 from helper.service.runner import LEADER, Runner
 from helper.service.state import HelperState
-from protos.errors import IncompatibleVersion, InvalidInput, NotAuthorised, error_of_kind
+from protos.errors import HelperUnavailable, InvalidInput, NotAuthorised, error_of_kind
 from protos.v1 import peer_pb2 as pb
 from protos.v1.peer_pb2_grpc import PeerServicer
 
 
 class PeerService(PeerServicer):
-    def __init__(self, state: HelperState, runner: Runner) -> None:
+    def __init__(self, state: HelperState, runner: Runner, recovery: Recovery) -> None:
+        self._recovery = recovery
         self._state = state
         self._runner = runner
 
     def Begin(self, request: pb.BeginRequest, context: grpc.ServicerContext) -> pb.BeginResponse:
-        with answering(context):
-            if self._caller(context) != LEADER:
-                raise NotAuthorised(f"only helper {LEADER} sets the order of queries")
-            self._runner.begin(request.query_id, request.run_id)
-            return pb.BeginResponse()
+        if self._caller(context) != LEADER:
+            raise NotAuthorised(f"only helper {LEADER} sets the order of queries")
+        self._runner.begin(request.query_id, request.run_id)
+        return pb.BeginResponse()
 
     def Listen(
         self, request: pb.ListenRequest, context: grpc.ServicerContext
     ) -> Iterator[pb.Frame]:
-        with answering(context):
-            peer = self._caller(context)
-            if request.protocol_version != PROTOCOL_VERSION:
-                raise IncompatibleVersion(
-                    f"this helper speaks protocol {PROTOCOL_VERSION} and helper {peer} speaks "
-                    f"{request.protocol_version}; upgrade the older one"
-                )
-            if request.shard:
-                raise InvalidInput(f"this run has no shard {request.shard}")
-            yield from self._runner.link_to(peer, request.query_id, request.run_id).frames_to_send()
+        peer = self._caller(context)
+        check_version(request.protocol_version)
+        if request.shard:
+            raise InvalidInput(f"this run has no shard {request.shard}")
+        yield from self._runner.link_to(peer, request.query_id, request.run_id).frames_to_send()
 
     def Abort(self, request: pb.AbortRequest, context: grpc.ServicerContext) -> pb.AbortResponse:
-        with answering(context):
-            origin = self._state.network.helpers[self._caller(context)].origin
-            message = f"{origin}: {request.message[:MAX_MESSAGE_CHARACTERS]}"
-            failure = error_of_kind(request.kind, message)
-            self._runner.abort(request.query_id, failure, tell_peers=False)
-            return pb.AbortResponse()
+        origin = self._state.network.helpers[self._caller(context)].origin
+        message = f"{origin}: {request.message[:MAX_MESSAGE_CHARACTERS]}"
+        failure = error_of_kind(request.kind, message)
+        self._runner.abort(request.query_id, failure, tell_peers=False)
+        return pb.AbortResponse()
+
+    def Settle(self, request: pb.SettleRequest, context: grpc.ServicerContext) -> pb.SettleResponse:
+        origin = self._state.network.helpers[self._caller(context)].origin
+        self._recovery.check_ledger()
+        # The caller has left the run. Unless this helper has stored already, it never will.
+        failure = HelperUnavailable(f"helper {origin} was cut off during the release")
+        self._runner.abort(request.query_id, failure, tell_peers=False)
+        self._recovery.wake()
+        return pb.SettleResponse(
+            standing=standing(self._state, request), sequence=self._state.ledger.sequence()
+        )
+
+    def CompareLedgers(
+        self, request: pb.CompareLedgersRequest, context: grpc.ServicerContext
+    ) -> pb.CompareLedgersResponse:
+        peer, ledger = self._caller(context), self._state.ledger
+        check_version(request.protocol_version)
+        self._recovery.wake()  # it may be the peer that we were waiting for
+        return pb.CompareLedgersResponse(
+            sequence_seen=ledger.sequence_of(peer), sequence=ledger.sequence()
+        )
+
+    def ReadLedger(
+        self, request: pb.ReadLedgerRequest, context: grpc.ServicerContext
+    ) -> Iterator[pb.LedgerPage]:
+        yield from ledger_pages(self._state)
+
+    def Probe(self, request: pb.ProbeRequest, context: grpc.ServicerContext) -> pb.ProbeResponse:
+        return answer_probe(self._state, request)
 
     def _caller(self, context: grpc.ServicerContext) -> int:
         return peer_position(caller_certificate(context), self._state.network, self._state.position)

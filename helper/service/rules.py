@@ -18,6 +18,7 @@ from protos.token import DEVICE_PROVIDER, Labels
 from protos.v1 import collector_pb2 as pb
 
 Counts = NDArray[np.int64]  # (groups, 2): sources and triggers
+MAX_GROUPS = 2**16
 _TYPES = ("sources", "triggers")
 
 
@@ -103,8 +104,10 @@ def refuse_if_hopeless(
         )
     if len(request.list_digest) != 32:
         raise InvalidInput("the report list's digest must have 32 bytes")
+    check_limit("token groups", len(request.groups), MAX_GROUPS)
     parameters, groups = QueryParameters.from_proto(request.parameters), Groups(request.groups)
     check_standing(state, collector, parameters)
+    check_limit("breakdowns", parameters.breakdowns, state.settings.limits.breakdowns)
     check_limit("reports", int(groups.counts.sum()), state.settings.limits.reports)
     check_limit("tokens", int(groups.tokens.sum()), state.settings.limits.reports)
     if len(set(groups.labels)) < len(groups.labels):

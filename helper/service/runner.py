@@ -4,6 +4,7 @@ import logging
 import queue
 import secrets
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -12,18 +13,18 @@ import grpc
 from helper.mpc.memory import release_memory
 from helper.service.execution import execute
 from helper.service.failures import MAX_MESSAGE_CHARACTERS, explained
-from helper.service.peer_links import CALL_SECONDS, PeerLink, peer_channel
+from helper.service.peer_links import CALL_SECONDS, PeerLink, calling
 from helper.service.queries import Phase, check_id
+from helper.service.recovery import Recovery
 from helper.service.state import HelperState
 from protos.errors import HelperUnavailable, InvalidInput, IpaError, UnknownQuery
-from protos.network import HelperCard
 from protos.rpc import error_from_call
 from protos.v1 import peer_pb2 as pb
-from protos.v1.peer_pb2_grpc import PeerStub
 
 LEADER = 0
 # A run that has ended is kept a while, to tell a late listener why.
 _ENDED_RUNS_KEPT = 8
+_IN_STAGE = "in the stage"
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +34,7 @@ class Run:
         self.query_id = query_id
         self.id = run_id
         self.ended = False
-        neighbours = (state.position - 1) % 3, (state.position + 1) % 3
-        self.links = {peer: PeerLink(state, peer, query_id, run_id) for peer in neighbours}
+        self.links = {peer: PeerLink(state, peer, query_id, run_id) for peer in state.peers}
 
     def break_off(self, failure: IpaError) -> None:
         for link in self.links.values():
@@ -42,8 +42,10 @@ class Run:
 
 
 class Runner:
-    def __init__(self, state: HelperState) -> None:
+    def __init__(self, state: HelperState, recovery: Recovery) -> None:
         self._state = state
+        self._recovery = recovery
+        self._draining = False
         self._runs: dict[str, Run] = {}  # by query id
         self._runs_changed = threading.Condition()
         self._turns: queue.SimpleQueue[str] = queue.SimpleQueue()
@@ -54,16 +56,21 @@ class Runner:
         """At the collector's word, give a query the next place in the order."""
         if self._state.position != LEADER:
             raise InvalidInput(f"queries are started at helper {LEADER}")
-        if self._state.queries.start(query_id):
-            self._turns.put(query_id)
+        with self._runs_changed:
+            if self._state.queries.get(query_id).phase <= Phase.SUBMITTED:
+                self.check_open()
+                self._state.queries.start(query_id)
+                self._turns.put(query_id)
 
     def begin(self, query_id: str, run_id: str) -> None:
         """At the leader's word, do the same. A query gets one run, ever."""
         check_id("run", run_id)
+        self._recovery.check_ledger()
         with self._runs_changed:
             known = self._runs.get(query_id)
             if known and known.id == run_id:
                 return
+            self.check_open()
             self._state.queries.get(query_id).check_phase(Phase.SUBMITTED)
             self._state.queries.start(query_id)
             self._add_run(query_id, run_id)
@@ -82,11 +89,38 @@ class Runner:
         """End a query at no cost, unless its result is already stored."""
         if not self._state.fail(query_id, failure):
             return
-        log.info("query %s failed: %r", query_id, str(failure))
         if run := self._runs.get(query_id):
             run.break_off(failure)
         if tell_peers:
             self._tell_peers(query_id, failure)
+
+    def check_open(self) -> None:
+        if self._draining:
+            raise self._stopping()
+
+    def end_interrupted_runs(self) -> None:
+        failure = HelperUnavailable(f"helper {self._state.card.origin} restarted during the query")
+        for query_id in self._state.queries.ids(Phase.STARTED, Phase.STORED):
+            self._fail(query_id, failure)
+
+    def drain(self, seconds: float) -> bool:
+        """Take no more queries, and give the one that is running time to finish. Those that
+        wait their turn end at no cost. Returns whether one was running."""
+        queries, deadline = self._state.queries, time.monotonic() + seconds
+        with self._runs_changed:
+            self._draining = True
+        for query_id in queries.ids(Phase.STARTED, Phase.STARTED):
+            self.abort(query_id, self._stopping())
+        running = [run for run in list(self._runs.values()) if not run.ended]
+        while not all(run.ended for run in running) and time.monotonic() < deadline:
+            self.check_deadlines()
+            time.sleep(0.05)
+        for run in running:
+            self.abort(run.query_id, self._stopping())
+        return bool(running)
+
+    def _stopping(self) -> IpaError:
+        return HelperUnavailable(f"helper {self._state.card.origin} is shutting down; try later")
 
     def check_deadlines(self) -> None:
         """The watchdog's round."""
@@ -116,9 +150,11 @@ class Runner:
                 for link in run.links.values():
                     link.close()
                 run.ended = True
+            self._state.spool.delete(query_id)
             release_memory()
 
     def _run(self, query_id: str) -> None:
+        self._recovery.check_ledger()
         self._state.queries.get(query_id).check_phase(Phase.STARTED)
         if self._state.position == LEADER:
             self._add_run(query_id, secrets.token_hex(16))
@@ -128,14 +164,17 @@ class Runner:
         left.connect()
         right.connect()
         execute(self._state, query_id, run.id, left, right)
-        log.info("query %s done", query_id)
 
     def _fail(self, query_id: str, failure: IpaError) -> None:
+        stage = self._state.queries.stage(query_id)
+        if stage and isinstance(failure, HelperUnavailable) and _IN_STAGE not in str(failure):
+            failure = HelperUnavailable(f"{_IN_STAGE} {stage!r}, {failure}")
         try:
             self.abort(query_id, failure)
             self._state.queries.hold(query_id, failure)
         except Exception:
-            log.exception("the failure of query %s could not be recorded", query_id)
+            log.exception("a failure could not be recorded", extra={"query_id": query_id})
+        self._recovery.wake()
         if run := self._runs.get(query_id):
             run.break_off(failure)
 
@@ -144,13 +183,12 @@ class Runner:
         message = str(failure)[:MAX_MESSAGE_CHARACTERS]
         request = pb.AbortRequest(query_id=query_id, kind=failure.kind, message=message)
 
-        def tell(card: HelperCard) -> None:
-            with suppress(grpc.RpcError), peer_channel(self._state, card) as channel:
-                PeerStub(channel).Abort(request, timeout=CALL_SECONDS)
+        def tell(peer: int) -> None:
+            with suppress(IpaError), calling(self._state, peer) as stub:
+                stub.Abort(request, timeout=CALL_SECONDS)
 
-        for card in self._state.network.helpers:
-            if card != self._state.card:
-                self._messengers.submit(tell, card)
+        for peer in self._state.peers:
+            self._messengers.submit(tell, peer)
 
 
 def _announce(run: Run) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -11,23 +12,30 @@ from pathlib import Path
 import grpc
 
 from helper.mpc.memory import keep_freed_memory
+from helper.service.gate import CALLS_PER_CALLER, Gate
 from helper.service.intake import Intake
 from helper.service.locks import one_goes_first, sole_use
+from helper.service.logs import configure_logs
 from helper.service.opener import Opener
 from helper.service.state import HelperState
+from helper.service.watching import Watch
 from protos.errors import InvalidInput
 from protos.rpc import KEEPALIVE_MILLISECONDS, KEEPALIVE_OPTIONS
 from protos.v1.collector_pb2_grpc import add_CollectorServicer_to_server
 from protos.v1.peer_pb2_grpc import add_PeerServicer_to_server
 
-# Calls that wait for a status hold a thread each, and must leave some for the peers.
-_THREADS = 512
+# A call holds a thread, made when needed. One caller can take only a part of them.
+_THREADS = 8 * CALLS_PER_CALLER
+_FETCH_SECONDS = 2
 _WATCHDOG_SECONDS = 0.5
 _CLEANING_SECONDS = 60
 _OPTIONS = (
     ("grpc.so_reuseport", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_MILLISECONDS // 2),
     ("grpc.keepalive_permit_without_calls", 1),
+    # With a fixed, small window, a request stays with its sender until the gate asks for it.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.max_frame_size", 1 << 20),
     *KEEPALIVE_OPTIONS,
 )
 
@@ -39,19 +47,26 @@ def serve(directory: Path, stop: threading.Event, on_ready: Callable[[str], None
     keep_freed_memory()
     with sole_use(directory), closing(Opener()) as opener:
         state = HelperState(directory)
-        state.end_interrupted_runs()
+        configure_logs(state.settings.log_format)
+        watch = Watch(state, directory)
         _load_kernels(directory / state.settings.network)
         from helper.service.collector_service import CollectorService
         from helper.service.peer_service import PeerService
+        from helper.service.recovery import Recovery
         from helper.service.runner import Runner
 
         opener.wait_until_warm()
-        runner = Runner(state)
-        server = grpc.server(ThreadPoolExecutor(_THREADS, "call"), options=_OPTIONS)
-        add_CollectorServicer_to_server(
-            CollectorService(state, Intake(state, opener), runner), server
+        recovery = Recovery(state)
+        runner = Runner(state, recovery)
+        runner.end_interrupted_runs()
+        server = grpc.server(
+            ThreadPoolExecutor(_THREADS, "call"), interceptors=[Gate(state)], options=_OPTIONS
         )
-        add_PeerServicer_to_server(PeerService(state, runner), server)
+        add_CollectorServicer_to_server(
+            CollectorService(state, Intake(state, opener), runner, recovery), server
+        )
+        add_PeerServicer_to_server(PeerService(state, runner, recovery), server)
+        watch.add_to(server)
         address = state.settings.listen or state.card.address
         try:
             server.add_secure_port(address, _credentials(state))
@@ -59,10 +74,15 @@ def serve(directory: Path, stop: threading.Event, on_ready: Callable[[str], None
             raise InvalidInput(f"can't listen on {address}; is the port in use?") from None
         server.start()
         threading.Thread(target=_keep_house, args=(state, stop), daemon=True).start()
+        recovery.start()
+        watch.serving(True)
         on_ready(address)
         while not stop.wait(_WATCHDOG_SECONDS):
             runner.check_deadlines()
-        server.stop(None)
+        watch.serving(False)
+        if runner.drain(state.settings.drain_seconds):
+            time.sleep(_FETCH_SECONDS)  # for the collector to fetch the outcome
+        server.stop(_FETCH_SECONDS).wait()
 
 
 def _load_kernels(network_file: Path) -> None:
@@ -73,10 +93,25 @@ def _load_kernels(network_file: Path) -> None:
 
 
 def _credentials(state: HelperState) -> grpc.ServerCredentials:
-    authorities = [card.certificate_authority.encode() for card in state.network.helpers]
-    trusted = b"\n".join(authorities + state.collectors.certificates())
-    return grpc.ssl_server_credentials(
-        [state.keyring.tls_pair()], trusted, require_client_auth=True
+    """Each new connection gets the certificate, and the list of callers, of that moment."""
+
+    def read() -> tuple[tuple[bytes, bytes], bytes]:
+        state.reload()
+        authorities = [card.certificate_authority.encode() for card in state.network.helpers]
+        trusted = b"\n".join([*authorities, *state.collectors.certificates().values()])
+        return state.keyring.tls_pair(), trusted
+
+    def configuration_if_changed() -> grpc.ServerCertificateConfiguration | None:
+        nonlocal current
+        previous, current = current, read()
+        return None if current == previous else configuration()
+
+    def configuration() -> grpc.ServerCertificateConfiguration:
+        return grpc.ssl_server_certificate_configuration([current[0]], current[1])
+
+    current = read()
+    return grpc.dynamic_ssl_server_credentials(
+        configuration(), configuration_if_changed, require_client_authentication=True
     )
 
 

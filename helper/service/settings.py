@@ -10,7 +10,7 @@ from pydantic import Field
 
 from protos.errors import InvalidInput
 from protos.network import Address, Origin
-from protos.parameters import MAX_REPORTS
+from protos.parameters import MAX_BREAKDOWNS, MAX_REPORTS
 from protos.toml_files import load_toml
 from protos.validation import Record
 
@@ -23,6 +23,9 @@ _NOT_A_SETTING = re.compile(r"DIR|(\w+_)?(SERVICE_HOST|PORT(_\w+)?)")
 
 class Limits(Record):
     reports: int = Field(default=2**24, ge=0, le=MAX_REPORTS)
+    breakdowns: int = Field(default=MAX_BREAKDOWNS, ge=1, le=MAX_BREAKDOWNS)
+    upload_bytes: int = Field(default=2**30, ge=1)  # for each query, its tokens aside
+    stored_bytes: int = Field(default=2**35, ge=1)  # for each collector
     open_queries: int = Field(default=64, ge=1)  # for each collector
     # How long a neighbour that is still connected may leave a run without its next message.
     peer_silence_seconds: float = Field(default=300, gt=0)
@@ -36,6 +39,7 @@ class Settings(Record):
     metrics_listen: Address | Literal[""] = "127.0.0.1:9464"  # empty turns it off
     peer_addresses: dict[Origin, Address] = Field(default_factory=dict)  # over the network file's
     log_format: Literal["json", "text"] = "json"
+    drain_seconds: float = Field(default=120, ge=0)  # for a running query, after SIGTERM
     limits: Limits = Limits()
 
     @classmethod

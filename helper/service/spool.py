@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from helper.service.queries import Query
 from protos.errors import InvalidInput
 from protos.keystream import SEED_BYTES
+from protos.parameters import QueryParameters
 from protos.payload import EXPLICIT_SHARE, PayloadLayout, SharePair, expand_share, shares_held
 from protos.private_files import private_directory, write_private
 from protos.report_list import NAME_DTYPE, REPORT_DTYPE, ReportList
@@ -49,6 +50,19 @@ class Stopwatch:
             self._since = now
 
 
+def part_sizes(request: pb.CreateQueryRequest, position: int) -> dict[pb.Part.ValueType, int]:
+    """The bytes of each part that a query's collector uploads to this helper."""
+    tokens = sum(group.tokens for group in request.groups)
+    reports = sum(group.sources + group.triggers for group in request.groups)
+    limbs = PayloadLayout.of(QueryParameters.from_proto(request.parameters)).limbs
+    holds_explicit = EXPLICIT_SHARE in shares_held(position)
+    return {
+        pb.PART_TOKEN_NAMES: tokens * NAME_DTYPE.itemsize,
+        pb.PART_REPORTS: reports * REPORT_DTYPE.itemsize,
+        pb.PART_PAYLOAD_SHARE: reports * limbs * _SHARE_DTYPE.itemsize * holds_explicit,
+    }
+
+
 class Upload:
     def __init__(self, directory: Path, query: Query, position: int) -> None:
         self.lock = threading.RLock()
@@ -58,13 +72,7 @@ class Upload:
         self._request = query.request
         self._shape = query.reports, PayloadLayout.of(query.parameters).limbs
         self._shares = shares_held(position)
-        self._tokens = sum(group.tokens for group in query.request.groups)
-        share_bytes = self._shape[0] * self._shape[1] * _SHARE_DTYPE.itemsize
-        self._sizes = {
-            pb.PART_TOKEN_NAMES: self._tokens * NAME_DTYPE.itemsize,
-            pb.PART_REPORTS: query.reports * REPORT_DTYPE.itemsize,
-            pb.PART_PAYLOAD_SHARE: share_bytes if EXPLICIT_SHARE in self._shares else 0,
-        }
+        self._sizes = part_sizes(query.request, position)
 
     def append(self, part: pb.Part.ValueType, offset: int, data: bytes) -> int:
         """Add a piece, and return how much of the part is now here."""
@@ -158,8 +166,9 @@ class Spool:
         self._uploads: dict[str, Upload] = {}
 
     def of(self, query: Query) -> Upload:
-        upload = Upload(self._directory / query.id, query, self._position)
-        return self._uploads.setdefault(query.id, upload)
+        return self._uploads.get(query.id) or self._uploads.setdefault(
+            query.id, Upload(self._directory / query.id, query, self._position)
+        )
 
     def query_ids(self) -> set[str]:
         return {path.name for path in self._directory.iterdir()} | set(self._uploads)

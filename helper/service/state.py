@@ -1,7 +1,11 @@
 """Everything that one helper knows and keeps, apart from its connections."""
 
+import logging
+import sqlite3
+import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from helper.service.collectors import Collectors
@@ -14,22 +18,28 @@ from helper.service.settings import Settings
 from helper.service.spool import Spool
 from helper.service.token_store import TokenStore
 from protos.epochs import epoch_at
-from protos.errors import Cancelled, HelperUnavailable, IpaError
-from protos.network import Network
+from protos.errors import Cancelled, InvalidInput, IpaError
+from protos.network import HelperCard, Network
+
+log = logging.getLogger(__name__)
 
 
 class HelperState:
     def __init__(self, directory: Path, clock: Callable[[], float] = time.time) -> None:
+        self.directory = directory
         self.clock = clock
         self.settings = Settings.load(directory)
-        self.network = Network.load(directory / self.settings.network)
         self.keyring = Keyring(directory)
+        self._network_path = directory / self.settings.network
+        self._reloading = threading.Lock()
+        self._files_read = self._files()
+        self.network = Network.load(self._network_path)
         self.position = self.keyring.position_in(self.network)
-        self.card = self.network.helpers[self.position]
-        self.sealing_keys = self.keyring.sealing_keys(self.card)
-        self._database = database = open_state(directory)
+        self.peers = (self.position - 1) % 3, (self.position + 1) % 3  # left, right
+        self.database = database = open_state(directory)
+        self._adopt(self.network)
         self.collectors = Collectors(database)
-        self.ledger = Ledger(database, self.network.site_budget_units)
+        self.ledger = Ledger(database, lambda: self.network.site_budget_units)
         self.queries = Queries(database, self.ledger, clock)
         self.spool = Spool(directory / "spool", self.position)
         self.tokens = TokenStore(directory / "tokens.sqlite")
@@ -37,16 +47,48 @@ class HelperState:
             database, directory / "links", clock, lambda: self.retained_epochs().start
         )
 
-    def retained_epochs(self) -> range:
-        """Its start never moves back, whatever happens to the clock or the network file."""
-        current = epoch_at(self.clock())
-        oldest = self.network.oldest_epoch(current)
-        recorded = self._database.value("SELECT oldest_epoch FROM retention")
-        if oldest > recorded:
-            self._database.execute(
-                "UPDATE retention SET oldest_epoch = max(oldest_epoch, ?)", oldest
+    @property
+    def card(self) -> HelperCard:
+        return self.network.helpers[self.position]
+
+    def reload(self) -> None:
+        """Take up a changed network file or keys. If they are unusable, go on as before."""
+        with self._reloading:
+            try:
+                if (files := self._files()) != self._files_read:
+                    self._files_read = files
+                    self._adopt(Network.load(self._network_path))
+                    log.info("read the keys again, and network file %d", self.network.serial)
+            except (IpaError, OSError) as error:
+                log.warning("keeping the keys and network file read earlier: %s", error)
+            except sqlite3.OperationalError:
+                self._files_read = []  # to try again when the disk has room
+
+    def _files(self) -> list[tuple[Path, int]]:
+        changed = []
+        for path in (self._network_path, *sorted(self.directory.glob("keys/*"))):
+            with suppress(FileNotFoundError):
+                changed.append((path, path.stat().st_ctime_ns))
+        return changed
+
+    def _adopt(self, network: Network) -> None:
+        network.check_follows(self.network, "this helper")
+        oldest_epoch = self._oldest_epoch(network)
+        keys = self.keyring.sealing_keys(network.helpers[self.position], oldest_epoch)
+        if (newest := self.database.raise_mark("network serial", network.serial)) > network.serial:
+            raise InvalidInput(
+                f"{self._network_path} has serial {network.serial}, and this helper has already "
+                f"served {newest}; put the newer file back"
             )
-        return range(max(oldest, recorded), current + 1)
+        self.sealing_keys, self.network = keys, network
+
+    def retained_epochs(self) -> range:
+        return range(self._oldest_epoch(self.network), epoch_at(self.clock()) + 1)
+
+    def _oldest_epoch(self, network: Network) -> int:
+        """It never moves back, whatever happens to the clock or the network file."""
+        oldest = network.oldest_epoch(epoch_at(self.clock()))
+        return self.database.raise_mark("oldest epoch", oldest)
 
     def fail(self, query_id: str, error: IpaError) -> bool:
         """End and refund a query, unless it has ended or stored its result."""
@@ -54,12 +96,6 @@ class HelperState:
         if failed:
             self.spool.delete(query_id)
         return failed
-
-    def end_interrupted_runs(self) -> None:
-        error = HelperUnavailable(f"helper {self.card.origin} was restarted during the query")
-        for query_id in self.queries.ids(Phase.STARTED, Phase.STORED):
-            if not self.fail(query_id, error):
-                self.queries.hold(query_id, error)
 
     def delete_expired(self) -> None:
         patience = self.settings.limits.unstarted_query_seconds
@@ -70,9 +106,11 @@ class HelperState:
         for query_id in spooled.difference(self.queries.ids(Phase.UPLOADING, Phase.RUNNING)):
             self.spool.delete(query_id)
         self.tokens.delete_before(self.retained_epochs().start)
+        self.keyring.delete_retired(self.card, self.retained_epochs().start)
+        self.reload()
         self.link_tables.delete_expired()
         self.queries.delete_old_results()
 
     def close(self) -> None:
         self.tokens.close()
-        self._database.close()
+        self.database.close()

@@ -16,6 +16,9 @@ from protos.token import Labels
 
 Names = NDArray[np.bytes_]
 
+TOKEN_BYTES = 32  # a name and two shares
+BATCH_BYTES = 256  # a batch's labels and index entries, roughly
+
 # A row is a batch in ascending order of name. Its first and last let a search pass it by.
 _SCHEMA = (
     """
@@ -25,6 +28,7 @@ _SCHEMA = (
         names BLOB NOT NULL, shares BLOB NOT NULL
     );
     CREATE INDEX batches_by_labels ON batches (collector, labels, first, last);
+    CREATE INDEX batches_by_size ON batches (collector, length(names));
     CREATE INDEX batches_by_epoch ON batches (epoch);
     """,
 )
@@ -84,6 +88,10 @@ class TokenStore:
                 rows = start + places[wanted]
                 found[rows], shares[rows] = True, held[wanted]
         return found, shares
+
+    def stored_bytes(self, collector: str) -> int:
+        statement = "SELECT total(2 * length(names) + ?) FROM batches WHERE collector = ?"
+        return int(self._database.value(statement, BATCH_BYTES, collector))
 
     def delete_before(self, epoch: int) -> None:
         if self._database.execute("DELETE FROM batches WHERE epoch < ? RETURNING id", epoch):

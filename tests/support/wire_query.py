@@ -51,7 +51,7 @@ class Caller:
         def call(request):
             try:
                 response = getattr(self._stub, name)(request, timeout=60)
-                return list(response) if name in ("GetResult", "Listen") else response
+                return list(response) if name in ("GetResult", "Listen", "ReadLedger") else response
             except grpc.RpcError as failure:
                 raise error_from_call(failure, self._card) from None
 
@@ -147,7 +147,8 @@ class WireQuery:
     def outcome(self, helper):
         """The helper's result, or the error that ended the query there."""
         request = pb.GetStatusRequest(query_id=self.id, wait_milliseconds=30_000)
-        while (status := helper.GetStatus(request)).state < pb.STATE_DONE:
+        ends = pb.STATE_DONE, pb.STATE_FAILED, pb.STATE_CANCELLED
+        while (status := helper.GetStatus(request)).state not in ends:
             request.seen_revision = status.revision
         if status.state != pb.STATE_DONE:
             return error_of_kind(status.failure.kind, status.failure.message)

@@ -96,9 +96,8 @@ def test_no_shares_leave_without_both_peers_word_and_the_debit_stands(trio, forg
     assert trio.run(query, tamper) == [Phase.STORED, Phase.RELEASED, Phase.RELEASED]
     held = trio.states[0]
     assert not held.fail(query.id, errors.Cancelled("too late"))
-    held.end_interrupted_runs()
     assert trio.spent() == [NOISELESS] * 3
-    with pytest.raises(errors.IpaError, match="can't be released"):
+    with pytest.raises(errors.IpaError, match="stored, not released"):
         held.queries.result(held.queries.get(query.id))
 
 

@@ -15,7 +15,7 @@ WHOLE, PART = Collector("whole", {SITE: None}), Collector("part", {SITE: 4})
 @pytest.fixture
 def ledger(tmp_path):
     with closing(open_state(tmp_path)) as database:
-        yield Ledger(database, 10)
+        yield Ledger(database, lambda: 10)
 
 
 def costing(units, **more):
@@ -43,9 +43,7 @@ def test_the_first_charge_fixes_the_provider_unless_it_is_refunded(ledger):
     ledger.reserve("a", WHOLE, costing(1), [1])
     with pytest.raises(InvalidInput, match="provider"):
         ledger.reserve("b", WHOLE, provided, [1])
-    ledger.refund_reservation("a")
+    ledger.refund("a")
     ledger.reserve("b", WHOLE, provided, [1])
-    ledger.debit("b")
-    ledger.refund_reservation("b")
     balance = ledger.balance(WHOLE, SITE, 1)
-    assert (balance.spent_units, balance.provider) == (1, provided.provider)
+    assert (balance.spent_units, balance.providers) == (1, {provided.provider})
