@@ -38,9 +38,11 @@ class HelperFolder:
     def init(self, origin: str, address: str | None = None) -> HelperCard:
         """Make the keys, settings and card. Doing it again changes nothing."""
         origin = origin.strip().lower().removesuffix("/")
-        default = f"{origin.removeprefix('https://').partition(':')[0]}:{DEFAULT_PORT}"
+        host = origin.removeprefix("https://").partition(":")[0]
+        if host.rpartition(".")[2].isdigit():
+            raise InvalidInput("an origin is a name, which need not resolve; give IPs as --address")
         names = _Names.checked(
-            {"origin": origin, "address": address or default},
+            {"origin": origin, "address": address or f"{host}:{DEFAULT_PORT}"},
             "give an origin like https://ipa.example and an address like ipa.example:7000",
         )
         if self.card_path.exists():

@@ -4,6 +4,7 @@ from client_sdk import UserAgent, refresh_network
 from helper.service.keyring import Keyring
 from helper.service.settings import Settings
 from helper.setup import drafts
+from helper.setup.folder import HelperFolder
 from protos.errors import InvalidInput
 from protos.network import Network, SealingKey
 from protos.network_refresh import check_fingerprint
@@ -29,6 +30,21 @@ def test_init_keeps_secrets_to_its_owner_and_can_be_repeated(strangers):
         folder.init("https://other.example")
     assert {file: file.read_bytes() for file in before} == before
     assert Settings.load(path).listen == "[::]:7000"
+
+
+@pytest.mark.parametrize(
+    ("origin", "address", "cause"),
+    [
+        ("a.example", None, "origin like https://"),
+        ("https://10.0.0.1", None, "is a name"),
+        ("https://a.example", "a.example", "address"),
+        ("https://a.example", "a.example:99999", "at most 65535"),
+    ],
+)
+def test_a_bad_name_is_refused_before_any_key_is_made(tmp_path, origin, address, cause):
+    with pytest.raises(InvalidInput, match=cause):
+        HelperFolder(tmp_path).init(origin, address)
+    assert not any(tmp_path.iterdir())
 
 
 def test_the_order_of_cards_does_not_change_the_fingerprint(strangers):
