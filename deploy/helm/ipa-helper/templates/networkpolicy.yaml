@@ -1,0 +1,15 @@
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ .Release.Name | quote }}
+  labels: {{- include "ipa.labels" . | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "ipa.labels" . | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: grpc}]
+    {{- with .Values.metricsReaders }}
+    - ports: [{port: metrics}]
+      from: {{ toJson . }}
+    {{- end }}
