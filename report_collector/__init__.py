@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from protos.errors import IpaError as IpaError
     from report_collector.collector import Collector as Collector
     from report_collector.encrypt import encrypt_file as encrypt_file
+    from report_collector.inquiries import Budget as Budget
+    from report_collector.inquiries import HelperStatus as HelperStatus
+    from report_collector.inquiries import Status as Status
     from report_collector.progress import Progress as Progress
     from report_collector.query import Query as Query
     from report_collector.result import Cost as Cost
@@ -32,6 +35,7 @@ _HOMES = {
     "Query": ".query",
     "simulate_traffic": ".simulate",
 } | dict.fromkeys(["Cost", "Drop", "Result", "Row"], ".result")
+_HOMES |= dict.fromkeys(["Budget", "HelperStatus", "Status"], ".inquiries")
 
 if not TYPE_CHECKING:
     __all__ = sorted(_HOMES)

@@ -7,14 +7,17 @@ from contextlib import contextmanager
 from enum import StrEnum
 from io import TextIOWrapper
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from protos.command_line import run
-from protos.errors import InvalidInput
+from protos.errors import HelperUnavailable, InvalidInput, NotAuthorised, UnknownQuery
 from report_collector.progress import TerminalProgress
+
+if TYPE_CHECKING:
+    from report_collector import Collector, Result, Status
 
 app = typer.Typer(
     help="Ask three helpers which ads led to conversions, without anyone learning who did what.",
@@ -22,6 +25,14 @@ app = typer.Typer(
     add_completion=False,
 )
 
+Config = Annotated[
+    Path, Option(metavar="FILE", envvar="IPA_COLLECTOR_CONFIG", help="Your collector.toml.")
+]
+QueryId = Annotated[str, Argument(metavar="ID", help="The id that `query` printed.")]
+Timeout = Annotated[
+    str | None,
+    Option(metavar="DURATION", help="Stop waiting for the result after this. The query goes on."),
+]
 NetworkFile = Annotated[Path, Option(metavar="FILE", help="The network's network.toml.")]
 People = Annotated[int, Option(min=1, help="How many people to make up.")]
 
@@ -32,9 +43,18 @@ class Format(StrEnum):
     csv = "csv"
 
 
+class ListFormat(StrEnum):
+    table = "table"
+    json = "json"
+
+
+ResultAs = Annotated[Format, Option("--format")]
+ListAs = Annotated[ListFormat, Option("--format")]
+
+
 @app.command()
 def query(
-    config: Annotated[Path, Option(metavar="FILE", help="Your collector.toml.")],
+    config: Config,
     site: Annotated[str | None, Option(help="The site whose budget pays.")] = None,
     sources: Annotated[
         list[Path] | None, Option(metavar="FILE", help="Impressions or clicks. Can be repeated.")
@@ -81,11 +101,10 @@ def query(
     resume: Annotated[
         str | None, Option(metavar="ID", help="Take up an earlier query at no further charge.")
     ] = None,
-    output_format: Annotated[Format, Option("--format")] = Format.table,
+    timeout: Timeout = None,
+    output_format: ResultAs = Format.table,
 ) -> None:
     """Credit each conversion to the last ad before it, and print the noised totals."""
-    from report_collector.collector import Collector
-    from report_collector.output import WRITERS, write_summary
     from report_collector.query import Query
 
     needed = {
@@ -110,14 +129,102 @@ def query(
         if resume is None:
             if missing := [f"--{name}" for name in needed if name not in given]:
                 raise InvalidInput(f"a query needs {', '.join(missing)}; see --help")
-            result = Collector(config).run(Query(**given), progress)
+            result = _collector(config).run(Query(**given), progress, timeout=timeout)
         elif given:
-            raise InvalidInput("a query can't be changed: give --resume only --config and --format")
+            raise InvalidInput("a query can't be changed: --resume takes none of its options")
         else:
-            result = Collector(config).resume(resume, progress)
-    WRITERS[output_format](result, sys.stdout)
-    sys.stdout.flush()
-    write_summary(result, sys.stderr)
+            result = _collector(config).resume(resume, progress, timeout=timeout)
+    _print_result(result, output_format)
+
+
+@app.command()
+def result(
+    config: Config,
+    query_id: QueryId,
+    timeout: Timeout = None,
+    output_format: ResultAs = Format.table,
+) -> None:
+    """Print an earlier query's result, waiting for it if need be. It costs nothing more."""
+    with _progress() as progress:
+        fetched = _collector(config).result(query_id, progress, timeout=timeout)
+    _print_result(fetched, output_format)
+
+
+@app.command()
+def status(
+    config: Config,
+    query_id: Annotated[str | None, Argument(metavar="[ID]", show_default="the last ten")] = None,
+    output_format: ListAs = ListFormat.table,
+) -> None:
+    """Show where a query stands at each helper."""
+    from report_collector.output import write_statuses
+
+    collector = _collector(config)
+    statuses = collector.recent() if query_id is None else [collector.status(query_id)]
+    write_statuses(statuses, output_format == "json", sys.stdout)
+    if query_id is not None:
+        _check_known(statuses[0])
+    elif not statuses:
+        TerminalProgress().note("This account has run no query on this network lately.")
+
+
+@app.command()
+def cancel(config: Config, query_id: QueryId) -> None:
+    """End a query at all three helpers, and get its budget back."""
+    from report_collector.output import write_statuses
+
+    after = _collector(config).cancel(query_id)
+    write_statuses([after], False, sys.stdout)
+    if after.state not in ("cancelled", "failed"):
+        _check_known(after)
+        raise InvalidInput(f"too late: the result is stored; fetch it with `result {query_id}`")
+
+
+@app.command()
+def budget(
+    config: Config,
+    site: Annotated[
+        list[str] | None, Option(help="Can be repeated.", show_default="those in collector.toml")
+    ] = None,
+    output_format: ListAs = ListFormat.table,
+) -> None:
+    """Show the epsilon that is spent and left in each epoch."""
+    from report_collector.output import write_budgets
+
+    collector = _collector(config)
+    if not (sites := site or collector.sites):
+        raise InvalidInput(f"{config} names no sites; give --site")
+    budgets = [row for name in sites for row in collector.budget(name)]
+    write_budgets(budgets, output_format == "json", sys.stdout)
+
+
+@app.command()
+def init(
+    directory: Annotated[Path, Option("--dir", help="A folder for your key and settings.")],
+    name: Annotated[str, Option(help="Your name in the certificate.")],
+    network: Annotated[str, Option(metavar="FILE or URL", help="The network file.")],
+    fingerprint: Annotated[str, Option(help="The network's, as its operators publish it.")],
+) -> None:
+    """Make a collector's key, certificate and collector.toml."""
+    from report_collector.setup import init_collector
+
+    made = init_collector(directory, name, network, fingerprint)
+    print(
+        f"Wrote {made.config}. Send {made.certificate} to each of the three operators, "
+        f"and confirm its fingerprint with them:\n{made.certificate_fingerprint}"
+    )
+
+
+@app.command()
+def refresh(
+    network: NetworkFile,
+    source: Annotated[str, Option("--from", metavar="FILE or URL", help="The newer file.")],
+) -> None:
+    """Replace a network file by a newer one, if the same three helpers have signed it."""
+    from protos.network_refresh import refresh_network
+
+    newer = refresh_network(network, source)
+    print(f"{network} has serial {newer.serial} and fingerprint {newer.fingerprint}")
 
 
 @app.command()
@@ -181,6 +288,29 @@ def demo(people: People = 10_000) -> None:
 
     with _progress() as progress:
         run_demo(people, progress, sys.stdout)
+
+
+def _collector(config: Path) -> "Collector":
+    from report_collector.collector import Collector
+
+    return Collector(config)
+
+
+def _print_result(result: "Result", output_format: Format) -> None:
+    from report_collector.output import WRITERS, write_summary
+
+    WRITERS[output_format](result, sys.stdout)
+    sys.stdout.flush()
+    write_summary(result, sys.stderr)
+
+
+def _check_known(status: "Status") -> None:
+    if status.state == "refused":
+        raise NotAuthorised("a helper refuses your certificate; ask its operator to add it")
+    if status.state == "unreachable":
+        raise HelperUnavailable("not all three helpers answered; try again")
+    if status.state == "unknown":
+        raise UnknownQuery(f"not all three helpers know of a query {status.query_id} of yours")
 
 
 @contextmanager

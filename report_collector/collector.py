@@ -1,33 +1,40 @@
 """The collector: runs a query from files to result, or takes up one that was cut off."""
 
 import secrets
-from contextlib import closing, suppress
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from os import PathLike
 from pathlib import Path
 
 from platformdirs import user_data_path
 
-from protos.errors import IpaError, UploadAgain
+from protos.errors import InvalidInput, IpaError, UploadAgain
 from protos.network import Network
+from protos.sites import registrable_domain
 from report_collector.credentials import Credentials
 from report_collector.database import Database, scratch_database
 from report_collector.events import read_events
 from report_collector.exchange import Exchange
 from report_collector.helpers import Helpers
+from report_collector.inquiries import Budget, Status, ask_budget, ask_status, ask_to_cancel
 from report_collector.journal import Entry, Journal, Started
 from report_collector.prepare import Prepared, prepare
 from report_collector.progress import Progress
-from report_collector.query import Query
+from report_collector.query import Query, duration_seconds
 from report_collector.result import Result, combine
 
 MAX_UPLOADS = 3
+Timeout = str | timedelta | None
 
 
 class Collector:
     """Runs queries with the credentials in a collector.toml. Threads may share one.
 
     `data_directory` holds what is needed to take up a query; by default it is the user's own.
+    A `timeout` bounds the wait for a result. The query then goes on, and can be taken up.
     """
 
     def __init__(
@@ -35,38 +42,80 @@ class Collector:
     ) -> None:
         self._credentials = Credentials.load(config)
         self.network = self._credentials.network
+        self.sites = self._credentials.sites
         data = Path(data_directory or user_data_path("ipa-attribution"))
         self._journal = Journal(data / "queries" / self.network.id)
 
-    def run(self, query: Query, progress: Progress | None = None) -> Result:
+    def run(
+        self, query: Query, progress: Progress | None = None, *, timeout: Timeout = None
+    ) -> Result:
         """Run a new query, which spends its epsilon in every epoch among its reports."""
-        progress = progress or Progress()
-        with scratch_database() as database, closing(Helpers(self._credentials)) as helpers:
-            prepared = _read(database, query, progress)
-            query_id = _new_id()
+        query_id = _new_id()
+        with scratch_database() as database, self._run(query_id, progress, timeout) as run:
+            prepared = _read(database, query, run.progress)
             with self._journal.new(query_id) as entry:
                 entry.record_attempt(query_id, query)
-                progress.query_id(query_id)
-                run = _Run(self.network, helpers, entry, query_id, progress)
-                return run.from_upload(query, prepared, query_id)
+                run.progress.query_id(query_id)
+                return run.from_upload(entry, query, prepared, query_id)
 
-    def resume(self, query_id: str, progress: Progress | None = None) -> Result:
-        """Finish a query, or fetch its result again. It is never charged twice."""
-        progress = progress or Progress()
+    def resume(
+        self, query_id: str, progress: Progress | None = None, *, timeout: Timeout = None
+    ) -> Result:
+        """Finish a query from wherever it was cut off. It is never charged twice."""
         with (
             self._journal.existing(query_id) as entry,
-            closing(Helpers(self._credentials)) as helpers,
+            self._run(query_id, progress, timeout) as run,
         ):
-            run = _Run(self.network, helpers, entry, query_id, progress)
             if started := entry.started():
                 with suppress(_NeedsUpload):
                     return run.from_start(started)
-            attempt_id, query = entry.attempt()
-            progress.note("This query has spent nothing so far. Reading its files again.")
-            Exchange(helpers, attempt_id, progress).cancel()
+            run.progress.note("This query has spent nothing so far. Reading its files again.")
+            ask_to_cancel(run.helpers, query_id, entry.attempt_id())
+            query = entry.query()
             with scratch_database() as database:
-                prepared = _read(database, query, progress)
-                return run.from_upload(query, prepared, run.new_attempt(query))
+                prepared = _read(database, query, run.progress)
+                return run.from_upload(entry, query, prepared, _new_attempt(entry, query))
+
+    def result(
+        self, query_id: str, progress: Progress | None = None, *, timeout: Timeout = None
+    ) -> Result:
+        """Wait for a query that has started, or fetch its one result again."""
+        started = self._journal.read(query_id).started()
+        if started is None:
+            raise InvalidInput(
+                f"query {query_id} has not started, and has spent nothing; "
+                f"if it was cut off, take it up with `query --resume {query_id}`"
+            )
+        with self._run(query_id, progress, timeout) as run:
+            return run.from_start(started)
+
+    def status(self, query_id: str) -> Status:
+        with closing(Helpers(self._credentials)) as helpers:
+            return ask_status(helpers, query_id, self._journal.attempt_id(query_id))
+
+    def recent(self, count: int = 10) -> list[Status]:
+        """The status of this account's latest queries, newest first."""
+        with closing(Helpers(self._credentials)) as helpers:
+            return [
+                ask_status(helpers, query_id, self._journal.attempt_id(query_id))
+                for query_id in self._journal.recent_ids(count)
+            ]
+
+    def cancel(self, query_id: str) -> Status:
+        """End a query at no cost, unless its result is already stored. Returns where it stands."""
+        with closing(Helpers(self._credentials)) as helpers:
+            return ask_to_cancel(helpers, query_id, self._journal.attempt_id(query_id))
+
+    def budget(self, site: str) -> list[Budget]:
+        with closing(Helpers(self._credentials)) as helpers:
+            return ask_budget(helpers, registrable_domain(site))
+
+    @contextmanager
+    def _run(self, query_id: str, progress: Progress | None, timeout: Timeout) -> Iterator["_Run"]:
+        seconds = float("inf") if timeout is None else duration_seconds(timeout)
+        with closing(Helpers(self._credentials)) as helpers:
+            deadline = time.monotonic() + seconds
+            yield _Run(self.network, helpers, query_id, progress or Progress(), deadline)
 
 
 class _NeedsUpload(UploadAgain):
@@ -80,31 +129,28 @@ class _Run:
 
     network: Network
     helpers: Helpers
-    entry: Entry
     query_id: str
     progress: Progress
+    deadline: float
 
-    def new_attempt(self, query: Query) -> str:
-        attempt_id = _new_id()
-        self.entry.record_attempt(attempt_id, query)
-        return attempt_id
-
-    def from_upload(self, query: Query, prepared: Prepared, attempt_id: str) -> Result:
+    def from_upload(
+        self, entry: Entry, query: Query, prepared: Prepared, attempt_id: str
+    ) -> Result:
         for retry in range(MAX_UPLOADS - 1):
             with suppress(_NeedsUpload):
-                return self._attempt(prepared, attempt_id, reuse_link=not retry)
+                return self._attempt(entry, prepared, attempt_id, reuse_link=not retry)
             self.progress.note("A helper no longer has all that it was sent. Uploading again.")
-            attempt_id = self.new_attempt(query)
-        return self._attempt(prepared, attempt_id, reuse_link=False)
+            attempt_id = _new_attempt(entry, query)
+        return self._attempt(entry, prepared, attempt_id, reuse_link=False)
 
     def from_start(self, started: Started) -> Result:
-        exchange = Exchange(self.helpers, started.attempt_id, self.progress)
+        exchange = Exchange(self.helpers, started.attempt_id, self.progress, self.deadline)
         try:
             answers = exchange.finish(started.legend)
         except IpaError as error:
             if not exchange.ended:
                 raise type(error)(
-                    f"{error}\nTo take the query up at no further charge: --resume {self.query_id}"
+                    f"{error}\nTake the query up at no further charge with `result {self.query_id}`"
                 ) from None
             # One helper's word is not enough: the others may have charged for a result.
             if exchange.cancel() and isinstance(error, UploadAgain):
@@ -113,11 +159,13 @@ class _Run:
         origins = [card.origin for card in self.network.helpers]
         return combine(self.query_id, started.legend, answers, origins, started.link_reused)
 
-    def _attempt(self, prepared: Prepared, attempt_id: str, *, reuse_link: bool) -> Result:
+    def _attempt(
+        self, entry: Entry, prepared: Prepared, attempt_id: str, *, reuse_link: bool
+    ) -> Result:
         exchange = Exchange(self.helpers, attempt_id, self.progress)
         try:
             link_reused = exchange.upload(self.network.id, prepared, reuse_link=reuse_link)
-            self.entry.record_start(prepared.legend, link_reused)
+            entry.record_start(prepared.legend, link_reused)
         except BaseException as error:
             exchange.cancel()
             if isinstance(error, UploadAgain):
@@ -130,6 +178,12 @@ def _read(database: Database, query: Query, progress: Progress) -> Prepared:
     events = read_events(database, query, progress)
     progress.stage("order", 0)
     return prepare(database, query, events)
+
+
+def _new_attempt(entry: Entry, query: Query) -> str:
+    attempt_id = _new_id()
+    entry.record_attempt(attempt_id, query)
+    return attempt_id
 
 
 def _new_id() -> str:

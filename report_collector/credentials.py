@@ -1,14 +1,14 @@
 """collector.toml: the network that a collector uses, and how it proves who it is."""
 
 import ssl
-import tomllib
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Self
 
-from protos.errors import IncompatibleVersion, InvalidInput
+from protos.errors import InvalidInput
 from protos.network import Network
+from protos.toml_files import load_toml
 from protos.validation import Record
 
 FORMAT_VERSION = 1
@@ -18,12 +18,13 @@ class _File(Record):
     network: Path
     certificate: Path
     private_key: Path
-    sites: tuple[str, ...] = ()  # a reminder only: the helpers decide what a certificate may do
+    sites: tuple[str, ...] = ()  # for `budget`; the helpers decide what a certificate may do
 
 
 @dataclass(frozen=True)
 class Credentials:
     network: Network
+    sites: tuple[str, ...]
     certificate: bytes
     private_key: bytes = field(repr=False)
 
@@ -31,19 +32,9 @@ class Credentials:
     def load(cls, path: str | PathLike[str]) -> Self:
         """Paths in the file are relative to it."""
         path = Path(path)
-        try:
-            fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        except OSError as error:
-            raise InvalidInput(f"can't read {path}: {error.strerror}") from None
-        except (ValueError, RecursionError) as error:
-            raise InvalidInput(f"{path} is not a collector's settings file: {error}") from None
-        version = fields.pop("format", None)
-        if version is None or "helpers" in fields:
-            raise InvalidInput(f"{path} is not a collector's settings file, such as collector.toml")
-        if version != FORMAT_VERSION:
-            raise IncompatibleVersion(
-                f"{path} has format {version!r} and this release reads {FORMAT_VERSION}; upgrade"
-            )
+        fields = load_toml(path, "collector's settings file", FORMAT_VERSION)
+        if "helpers" in fields:
+            raise InvalidInput(f"{path} is the network file; --config takes your collector.toml")
         file = _File.checked(fields, str(path))
         certificate, private_key = path.parent / file.certificate, path.parent / file.private_key
         try:
@@ -55,4 +46,4 @@ class Credentials:
                 f"{error.strerror}"
             ) from None
         network = Network.load(path.parent / file.network)
-        return cls(network, certificate.read_bytes(), private_key.read_bytes())
+        return cls(network, file.sites, certificate.read_bytes(), private_key.read_bytes())

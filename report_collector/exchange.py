@@ -1,5 +1,6 @@
 """One query's calls to the helpers, in the order that collector.proto gives."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from protos.errors import IpaError, UnknownQuery, VerificationFailed, error_of_kind
+from protos.errors import HelperUnavailable, VerificationFailed, error_of_kind
 from protos.parameters import check_limit
 from protos.payload import EXPLICIT_SHARE, shares_held, split_payload
 from protos.report_list import ReportList
@@ -15,11 +16,13 @@ from protos.rpc import CHUNK_BYTES
 from protos.token import NAME_BYTES
 from protos.v1 import collector_pb2 as pb
 from report_collector.helpers import BULK_CALL_SECONDS, QUICK_CALL_SECONDS, Helper, Helpers
+from report_collector.inquiries import ask_to_cancel
 from report_collector.prepare import Legend, Prepared
 from report_collector.progress import Progress
 
 _STATUS_WAIT_SECONDS = 5
-_CANCEL_SECONDS = 3
+# Helpers settle a release that was cut off within a second or so of all being up.
+_SETTLING_SECONDS = 10
 _ENDED_WITHOUT_RESULT = (pb.STATE_FAILED, pb.STATE_CANCELLED)
 
 
@@ -28,6 +31,7 @@ class Exchange:
     helpers: Helpers
     query_id: str
     progress: Progress
+    deadline: float = float("inf")  # on the monotonic clock, for the wait for a result
     # Set once a helper has said that the query is over, as opposed to not answering.
     ended: bool = False
 
@@ -89,16 +93,7 @@ class Exchange:
 
     def cancel(self) -> bool:
         """Ask all three to drop the query. True if each confirms that it has no result."""
-
-        def cancel_at(helper: Helper) -> bool:
-            reference = pb.QueryRef(query_id=self.query_id)
-            try:
-                status = helper.call(helper.stub.CancelQuery, reference, _CANCEL_SECONDS)
-            except IpaError as error:
-                return isinstance(error, UnknownQuery)
-            return status.state in _ENDED_WITHOUT_RESULT
-
-        return all(self.helpers.each(cancel_at))
+        return ask_to_cancel(self.helpers, self.query_id, self.query_id).without_result
 
     def _send_part(
         self, helper: Helper, part: pb.Part.ValueType, array: NDArray[np.generic]
@@ -121,21 +116,32 @@ class Exchange:
             self._report(helper, "decrypt", opened / total)
 
     def _wait(self, helper: Helper) -> None:
-        status = pb.QueryStatus()
-        while status.state != pb.STATE_DONE:
+        status, settled_by = pb.QueryStatus(), float("inf")
+        while True:
+            wait = min(_STATUS_WAIT_SECONDS, max(self.deadline - time.monotonic(), 0))
             request = pb.GetStatusRequest(
                 query_id=self.query_id,
                 seen_revision=status.revision,
-                wait_milliseconds=1000 * _STATUS_WAIT_SECONDS if status.state else 0,
+                wait_milliseconds=round(1000 * wait) if status.state else 0,
             )
-            status = helper.call(
-                helper.stub.GetStatus, request, _STATUS_WAIT_SECONDS + QUICK_CALL_SECONDS
-            )
+            status = helper.call(helper.stub.GetStatus, request, wait + QUICK_CALL_SECONDS)
             self._check(helper, status)
-            if status.state == pb.STATE_QUEUED:
-                self._report(helper, "queued", 0)
-            elif status.state == pb.STATE_RUNNING and status.stage:
-                self._report(helper, status.stage, status.progress)
+            if status.state == pb.STATE_DONE:
+                return
+            stage = status.stage or "queued"
+            if status.state == pb.STATE_SETTLING:
+                stage, settled_by = "settle", min(settled_by, time.monotonic() + _SETTLING_SECONDS)
+            self._report(helper, stage, status.progress)
+            if time.monotonic() >= settled_by:
+                raise HelperUnavailable(
+                    f"{helper.card.origin}: {status.failure.message}\nOnce all three helpers are "
+                    "up, they either release the result or refund the query"
+                )
+            if time.monotonic() >= self.deadline:
+                raise HelperUnavailable(
+                    f"the timeout ran out while {helper.card.origin} was at the stage {stage!r}; "
+                    "the query goes on"
+                )
 
     def _check(self, helper: Helper, status: pb.QueryStatus) -> None:
         if status.state in _ENDED_WITHOUT_RESULT:

@@ -1,9 +1,11 @@
 """Calls to the three helpers, all at once, and which of their errors to believe."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from functools import partial
 from threading import Event
 from typing import Any, TypeVar
 
@@ -22,10 +24,16 @@ BULK_CALL_SECONDS = 300
 # After one helper fails, how long the others have to give their own account.
 _GRACE_SECONDS = 1.5
 _CALLS_IN_FLIGHT = 4
+# How long to try again with a helper that was answering. One that never did is refused at once.
+RECONNECT_SECONDS = 10
+_RETRY_SECONDS = 0.25
+_CHANNEL_OPTIONS = (("grpc.max_reconnect_backoff_ms", 1000),)
 
 
 class Unreachable(HelperUnavailable):
     """The collector itself got no answer, as opposed to a helper that reports a lost peer."""
+
+    timed_out = False
 
 
 # When one helper stops, the others see only its effect. From the likeliest cause to the least:
@@ -40,8 +48,11 @@ class Helper:
     def __init__(self, position: int, card: HelperCard, credentials: Credentials) -> None:
         self.position = position
         self.card = card
-        self.channel = open_channel(card, credentials.private_key, credentials.certificate)
+        self.channel = open_channel(
+            card, credentials.private_key, credentials.certificate, _CHANNEL_OPTIONS
+        )
         self.stub = CollectorStub(self.channel)
+        self._has_answered = False
         self._abandoned = Event()
         self._calls: set[Any] = set()
 
@@ -49,26 +60,40 @@ class Helper:
         (answer,) = self.call_each(method, [request], timeout)
         return answer
 
-    def call_each(self, method: Any, requests: Iterable[Any], timeout: float) -> Iterator[Any]:
+    def call_each(
+        self, method: Any, requests: Iterable[Any], timeout: float, *, retry: bool = True
+    ) -> Iterator[Any]:
         """Answers in order, with a few calls in flight to hide the round trips."""
-        pending: deque[Any] = deque()
+
+        def start(request: Any) -> Any:
+            return self._begin(method.future(request, timeout=timeout))
+
+        def answer(request: Any, call: Any) -> Any:
+            first = partial(self._finish, call)
+            return self._persist(first, lambda: self._finish(start(request))) if retry else first()
+
+        pending: deque[tuple[Any, Any]] = deque()
         for request in requests:
-            pending.append(self._begin(method.future(request, timeout=timeout)))
+            pending.append((request, start(request)))
             if len(pending) == _CALLS_IN_FLIGHT:
-                yield self._finish(pending.popleft())
+                yield answer(*pending.popleft())
         while pending:
-            yield self._finish(pending.popleft())
+            yield answer(*pending.popleft())
 
     def read_stream(self, method: Any, request: Any, limit: int) -> bytes:
         """The `data` of a stream's messages, cut off once it is longer than `limit`."""
-        data = bytearray()
-        call = self._begin(method(request, timeout=BULK_CALL_SECONDS))
-        with self._ending(call):
-            for chunk in call:
-                data += chunk.data
-                if len(data) > limit:
-                    break
-        return bytes(data)
+
+        def read() -> bytes:
+            data = bytearray()
+            call = self._begin(method(request, timeout=BULK_CALL_SECONDS))
+            with self._ending(call):
+                for chunk in call:
+                    data += chunk.data
+                    if len(data) > limit:
+                        break
+            return bytes(data)
+
+        return self._persist(read, read)
 
     def abandon_calls(self) -> None:
         """End this helper's calls, present and future, until `accept_calls`."""
@@ -79,6 +104,22 @@ class Helper:
     def accept_calls(self) -> None:
         self._calls.clear()
         self._abandoned.clear()
+
+    def _persist(self, first: Callable[[], Answer], again: Callable[[], Answer]) -> Answer:
+        """Every call may be repeated, so a lost connection need not cost the query."""
+        attempt, give_up = first, float("inf")
+        while True:
+            try:
+                answer = attempt()
+            except Unreachable as error:
+                give_up = min(give_up, time.monotonic() + RECONNECT_SECONDS)
+                hopeless = error.timed_out or not self._has_answered or time.monotonic() > give_up
+                if hopeless or self._abandoned.wait(_RETRY_SECONDS):
+                    raise
+                attempt = again
+            else:
+                self._has_answered = True
+                return answer
 
     def _begin(self, call: Any) -> Any:
         self._calls.add(call)
@@ -100,6 +141,7 @@ class Helper:
             error = error_from_call(failure, self.card)
             if isinstance(error, HelperUnavailable) and not failure.trailing_metadata():
                 error = Unreachable(str(error))
+                error.timed_out = failure.code() == grpc.StatusCode.DEADLINE_EXCEEDED
             raise error from None
         finally:
             call.cancel()

@@ -52,9 +52,11 @@ class Entry:
         note = {"format": FORMAT_VERSION, "attempt_id": attempt_id, "query": query.to_fields()}
         write_private(self._note, json.dumps(note).encode())
 
-    def attempt(self) -> tuple[str, Query]:
-        note = self._read_note()
-        return note["attempt_id"], Query(**note["query"])
+    def attempt_id(self) -> str:
+        return str(self._read_note()["attempt_id"])
+
+    def query(self) -> Query:
+        return Query(**self._read_note()["query"])
 
     def record_start(self, legend: Legend, link_reused: bool) -> None:
         fields = vars(legend) | {
@@ -69,7 +71,7 @@ class Entry:
         write_private(self._legend, archive.getvalue())
 
     def started(self) -> Started | None:
-        attempt_id = self._read_note()["attempt_id"]
+        attempt_id = self.attempt_id()
         if not self._legend.exists():
             return None
         with np.load(self._legend) as archive:
@@ -112,8 +114,25 @@ class Journal:
         with self._hold(private_directory(self._directory / query_id)) as entry:
             yield entry
 
+    def recent_ids(self, count: int) -> list[str]:
+        notes = sorted(self._directory.glob("*/query.json"), key=lambda note: -note.stat().st_mtime)
+        return [note.parent.name for note in notes[:count]]
+
+    def attempt_id(self, query_id: str) -> str:
+        """What the helpers call a query. One that was run elsewhere goes by its own id."""
+        try:
+            return self.read(query_id).attempt_id()
+        except UnknownQuery:
+            return query_id
+
     @contextmanager
     def existing(self, query_id: str) -> Iterator[Entry]:
+        self.read(query_id)
+        with self._hold(self._directory / query_id) as entry:
+            yield entry
+
+    def read(self, query_id: str) -> Entry:
+        """An entry to look at, even while another process holds it."""
         if not _ID.fullmatch(query_id):
             raise InvalidInput(f"a query id is 32 lower-case hex digits, not {query_id!r}")
         folder = self._directory / query_id
@@ -122,8 +141,7 @@ class Journal:
                 f"{self._directory} has no record of query {query_id}; a query can be taken up "
                 "for 30 days, by the account that ran it and with the same --config"
             )
-        with self._hold(folder) as entry:
-            yield entry
+        return Entry(folder)
 
     @contextmanager
     def _hold(self, folder: Path) -> Iterator[Entry]:

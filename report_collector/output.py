@@ -11,6 +11,9 @@ from typing import TextIO
 from rich.cells import cell_len
 
 from protos.command_line import printable
+from protos.epochs import epoch_start
+from protos.token import DEVICE_PROVIDER
+from report_collector.inquiries import Budget, Status
 from report_collector.result import Result
 
 JSON_FORMAT_VERSION = 1
@@ -112,6 +115,49 @@ def write_summary(result: Result, out: TextIO) -> None:
             3,
             out,
         )
+
+
+def write_statuses(statuses: Sequence[Status], as_json: bool, out: TextIO) -> None:
+    if as_json:
+        queries = [{"state": status.state} | asdict(status) for status in statuses]
+        print(json.dumps({"format": JSON_FORMAT_VERSION, "queries": queries}, indent=2), file=out)
+        return
+    for status in statuses:
+        print(status.query_id, status.state, file=out)
+        for helper in status.helpers if len(statuses) == 1 else ():
+            detail = helper.cause or (helper.stage and f"{helper.stage} {helper.progress:.0%}")
+            print(printable(f"  {helper.origin}  {helper.state}  {detail}").rstrip(), file=out)
+
+
+def write_budgets(budgets: Sequence[Budget], as_json: bool, out: TextIO) -> None:
+    if as_json:
+        # Epsilon is text here, as in the network file, since a float can't hold every amount.
+        rows = [asdict(budget) | {"starts": budget.starts.isoformat()} for budget in budgets]
+        fields = {"format": JSON_FORMAT_VERSION, "budgets": rows}
+        print(json.dumps(fields, indent=2, default="{:f}".format), file=out)
+        return
+    write_columns(
+        ["site", "epoch", "from", "provider", "total", "spent", "left for you"],
+        (
+            [
+                budget.site,
+                str(budget.epoch),
+                f"{budget.starts:%F}",
+                {None: "", DEVICE_PROVIDER: "devices"}.get(budget.provider, str(budget.provider)),
+                f"{budget.total:f}",
+                f"{budget.spent:f}" + "*" * (not budget.ledgers_agree),
+                f"{budget.available:f}",
+            ]
+            for budget in budgets
+        ),
+        4,
+        out,
+    )
+    if not all(budget.ledgers_agree for budget in budgets):
+        print("* The helpers' ledgers differ, as they may while a query is unsettled.", file=out)
+    if budgets:
+        more = epoch_start(budgets[-1].epoch + 1)
+        print(f"Reports made from {more:%F %R} UTC have a fresh budget.", file=out)
 
 
 def write_columns(

@@ -19,7 +19,7 @@ from helper.service.query_record import QueryRecord
 from helper.service.state import HelperState
 from protos.v1 import collector_pb2 as pb
 
-_OPEN = (Phase.UPLOADING, Phase.SUBMITTED, Phase.STARTED, Phase.RUNNING, Phase.STORED)
+_ENDED = (Phase.RELEASED, Phase.FAILED)
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class Watch:
         metrics.READY.set_function(lambda: self._ready)
         metrics.NETWORK_SERIAL.set_function(lambda: state.network.serial)
         metrics.DISK_FREE.set_function(lambda: shutil.disk_usage(directory).free)
-        for phase in _OPEN:
+        for phase in set(Phase).difference(_ENDED):
             metrics.OPEN_QUERIES.labels(phase.name.lower()).set_function(
                 partial(self._count, phase)
             )
@@ -71,7 +71,7 @@ class Watch:
         if query.phase == Phase.RUNNING:
             running_query.set(query.id)
             self._record.append(query, self._state.clock(), None)  # no record, no run
-        elif query.phase in (Phase.RELEASED, Phase.FAILED):
+        elif query.phase in _ENDED:
             try:
                 self._ended(query)
             except Exception:
