@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from helper.service.database import STATE_FILE, STATE_SCHEMA, Database, open_state
 from helper.service.locks import sole_use
 from helper.service.restore import SEQUENCE_DUE
-from helper.service.settings import SETTINGS_FILE, Settings
+from helper.service.settings import Settings
 from protos.errors import InvalidInput
 from protos.private_files import create_private_once, private_directory, write_private
 
@@ -24,9 +24,10 @@ def back_up(directory: Path, target: Path) -> None:
     """Safe while the helper serves."""
     if target.exists():
         raise InvalidInput(f"{target} exists; give the backup a new name")
-    names = [Path(SETTINGS_FILE), *(p.relative_to(directory) for p in directory.glob("keys/*"))]
+    files = [*directory.glob("*.toml"), *directory.glob("keys/*")]
+    names = {path.relative_to(directory) for path in files}
     if _is_inside(network := Path(Settings.load(directory).network)):
-        names.append(network)
+        names.add(network)
     with _scratch_file(directory) as draft:
         with closing(open_state(directory)) as state:
             state.execute("VACUUM INTO ?", str(draft))

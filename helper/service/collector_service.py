@@ -87,6 +87,7 @@ class CollectorService(CollectorServicer):
     def GetBudget(self, request: pb.GetBudgetRequest, context: Context) -> pb.GetBudgetResponse:
         collector = self._caller(context)
         self._recovery.check_ledger()
+        self._queries.record_failures()
         response = pb.GetBudgetResponse()
         for epoch in self._state.retained_epochs():
             balance = self._state.ledger.balance(collector, request.site, epoch)

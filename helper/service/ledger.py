@@ -96,6 +96,10 @@ class Ledger:
         self._database.execute("UPDATE charges SET debited = 1 WHERE query_id = ?", query_id)
         self.raise_sequence(self.sequence() + 1)
 
+    def is_debited(self, query_id: str) -> bool:
+        statement = "SELECT max(debited) FROM charges WHERE query_id = ?"
+        return bool(self._database.value(statement, query_id))
+
     def refund(self, query_id: str) -> None:
         self._database.execute("DELETE FROM charges WHERE query_id = ?", query_id)
 

@@ -330,6 +330,7 @@ class Queries:
         query = self.get(query_id)
         # Phases only rise, so revisions rise across restarts too.
         status = pb.QueryStatus(state=query.state, revision=query.phase << 32)
+        status.charged = self._ledger.is_debited(query_id)
         if query.failure:
             status.failure.kind, status.failure.message = query.failure.kind, str(query.failure)
             status.revision += 1

@@ -523,11 +523,16 @@ class QueryStatus(_message.Message):
     STAGE_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
+    CHARGED_FIELD_NUMBER: _builtins.int
     state: Global___State.ValueType
     revision: _builtins.int
     stage: _builtins.str
     """While running: the stage, and how much of it is done, from 0 to 1."""
     progress: _builtins.float
+    charged: _builtins.bool
+    """Whether this helper's ledger holds a debit for the query. A failed query has one only if a
+    helper was restored, or lied, while it was being settled.
+    """
     @_builtins.property
     def failure(self) -> Global___Failure:
         """When failed, cancelled or settling."""
@@ -540,10 +545,11 @@ class QueryStatus(_message.Message):
         stage: _builtins.str = ...,
         progress: _builtins.float = ...,
         failure: Global___Failure | None = ...,
+        charged: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "progress", b"progress", "revision", b"revision", "stage", b"stage", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["charged", b"charged", "failure", b"failure", "progress", b"progress", "revision", b"revision", "stage", b"stage", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -53,3 +53,12 @@ class LocalNetwork:
         process = self._stack.enter_context(helper_process(directory))
         wait_until_ready(process, directory)
         self.helpers[position] = psutil.Process(process.pid)
+
+
+def helper_command(*arguments, fails=False):
+    """Run `ipa-helper`, and return what it printed: its refusal, if it is meant to fail."""
+    command = [sys.executable, "-m", "helper", *map(str, arguments)]
+    finished = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert bool(finished.returncode) == fails, finished.stderr
+    assert "Traceback" not in finished.stderr
+    return finished.stderr if fails else finished.stdout

@@ -1,6 +1,8 @@
 """Who may call what, over real TLS."""
 
+import time
 from contextlib import closing
+from datetime import timedelta
 
 import pytest
 
@@ -13,7 +15,8 @@ from protos.certificates import collector_certificate, new_tls_key
 from protos.v1 import collector_pb2 as pb
 from protos.v1 import peer_pb2
 from protos.v1.peer_pb2_grpc import PeerStub
-from tests.support.wire_query import WireQuery, connected, two_journeys
+from tests.support.local_network import helper_command
+from tests.support.wire_query import NOISELESS, WireQuery, connected, spent, two_journeys
 
 ID = "0" * 32
 BUDGET = pb.GetBudgetRequest(site="shop.example")
@@ -28,6 +31,11 @@ def issued_by(local_network, position, name):
 
 def helper_credentials(local_network, position):
     return Keyring(local_network.helper_directory(position)).tls_pair()
+
+
+def register(local_network, position, collector, credentials):
+    with closing(open_state(local_network.helper_directory(position))) as database:
+        Collectors(database).register(collector, credentials[1])
 
 
 def test_an_unknown_certificate_gets_no_connection(local_network):
@@ -48,6 +56,8 @@ def test_a_collector_is_no_helper(local_network):
         for call, request in (
             (helper.Begin, BEGIN),
             (helper.Listen, peer_pb2.ListenRequest()),
+            (helper.Settle, peer_pb2.SettleRequest(query_id=ID)),
+            (helper.ReadLedger, peer_pb2.ReadLedgerRequest()),
             (helper.Abort, peer_pb2.AbortRequest(query_id=ID)),
         ):
             with pytest.raises(errors.NotAuthorised):
@@ -77,8 +87,7 @@ def test_a_collector_sees_nothing_of_another(local_network, network, helpers):
     query = WireQuery(network, two_journeys(network))
     query.run(helpers)
     credentials = issued_by(local_network, 0, "rival.example")
-    with closing(open_state(local_network.helper_directory(0))) as database:
-        Collectors(database).register(Collector("rival", {"shop.example": 10**12}), credentials[1])
+    register(local_network, 0, Collector("rival", {"shop.example": 10**12}), credentials)
     with connected(local_network, credentials) as (rival, _, _):
         for call in (rival.GetResult, rival.CancelQuery, rival.StartQuery):
             with pytest.raises(errors.UnknownQuery):
@@ -92,3 +101,46 @@ def test_a_collector_sees_nothing_of_another(local_network, network, helpers):
         assert rival.FindTokens(find).missing == b"\x03"
         query.request.query_id = "1" * 32
         assert rival.CreateQuery(query.request).link_id == ""
+
+
+def test_a_collector_is_added_and_revoked_while_the_helpers_serve(
+    local_network, network, helpers, tmp_path
+):
+    key, folder = new_tls_key(), local_network.helper_directory(0)
+    credentials = key, collector_certificate("agency", key)
+    (tmp_path / "agency.pem").write_bytes(b"\xef\xbb\xbf" + credentials[1].replace(b"\n", b"\r\n"))
+    add = "collector", "add", f"--dir={folder}", f"--certificate={tmp_path / 'agency.pem'}"
+    helper_command(*add, "agency", "--site", "https://www.Shop.example=150000")
+    assert "shop.example: epsilon 150000" in helper_command("collector", "list", "--dir", folder)
+    assert "already" in helper_command(*add, "twin", "--site", "shop.example", fails=True)
+    for position in (1, 2):
+        register(local_network, position, Collector("agency", {"shop.example": None}), credentials)
+
+    with connected(local_network, credentials) as agency:
+        before = spent(helpers)[0]
+        query = WireQuery(network, two_journeys(network))
+        query.run(agency)
+        with pytest.raises(errors.BudgetSpent, match="50000 left"):
+            WireQuery(network, two_journeys(network)).run(agency)
+        helper_command("collector", "revoke", "--dir", folder, "agency")
+        with pytest.raises(errors.NotAuthorised, match="revoked"):
+            agency[0].GetResult(query.ref)
+    with connected(local_network, credentials) as agency, pytest.raises(errors.HelperUnavailable):
+        agency[0].GetBudget(BUDGET)
+    assert spent(helpers) == [before + NOISELESS] * 3
+
+
+def test_a_certificate_that_expires_is_refused_on_an_open_connection_too(
+    local_network, monkeypatch
+):
+    monkeypatch.setattr("protos.certificates.LIFETIME", timedelta(seconds=3))
+    key, expiry = new_tls_key(), time.time() + 3
+    credentials = key, collector_certificate("brief", key)
+    register(local_network, 0, Collector("brief", {"shop.example": None}), credentials)
+    with connected(local_network, credentials) as helpers:
+        helpers[0].GetBudget(BUDGET)
+        time.sleep(expiry + 1 - time.time())
+        with pytest.raises(errors.NotAuthorised, match="expired"):
+            helpers[0].GetBudget(BUDGET)
+    with connected(local_network, credentials) as helpers, pytest.raises(errors.HelperUnavailable):
+        helpers[0].GetBudget(BUDGET)

@@ -4,20 +4,26 @@ import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import product
 
 import pytest
 
 from helper.audit.trio import MemoryLink, Switchboard
 from helper.mpc.link import Frame
-from helper.service.database import open_state
+from helper.service.database import Database, open_state
 from helper.service.execution import execute
 from helper.service.intake import Intake
 from helper.service.local_setup import COLLECTOR_NAME, helper_directories, set_up
 from helper.service.opener import Opener
 from helper.service.queries import Phase
+from helper.service.release import settle, standing
+from helper.service.restore import catch_up, is_behind, ledger_pages
+from helper.service.settings import Limits
 from helper.service.state import HelperState
 from protos import errors
 from protos.epochs import EPOCH_SECONDS
+from protos.v1 import collector_pb2 as pb
+from protos.v1 import peer_pb2 as peer
 from tests.support.wire_query import NOISELESS, NOW, WireQuery, two_journeys
 
 
@@ -61,12 +67,30 @@ class Trio:
                 execute(state, query.id, "a" * 32, *links)
             except errors.IpaError as error:
                 state.fail(query.id, error)
+                state.queries.hold(query.id, error)
             finally:
                 switchboard.leave()
             return state.queries.get(query.id).phase
 
         with ThreadPoolExecutor(3) as threads:
             return list(threads.map(helper, self.states))
+
+    def settle(self, position, lies=None):
+        """One round of a helper's asking. A lie of None is a peer that doesn't answer."""
+        state = self.states[position]
+        for query in state.queries.unsettled():
+            request = peer.SettleRequest(
+                query_id=query.id, run_id=query.run_id, digest=query.digest
+            )
+            said = {other: standing(self.states[other], request) for other in state.peers}
+            said = {
+                other: word for other, word in (said | (lies or {})).items() if word is not None
+            }
+            settle(state, query, {o: peer.SettleResponse(standing=w) for o, w in said.items()})
+
+    def limit(self, **limits):
+        for state in self.states:
+            state.settings = state.settings.model_copy(update={"limits": Limits(**limits)})
 
     def spent(self):
         balances = (s.ledger.balance(self.collector, "shop.example", NOW) for s in self.states)
@@ -97,7 +121,7 @@ def test_no_shares_leave_without_both_peers_word_and_the_debit_stands(trio, forg
     held = trio.states[0]
     assert not held.fail(query.id, errors.Cancelled("too late"))
     assert trio.spent() == [NOISELESS] * 3
-    with pytest.raises(errors.IpaError, match="stored, not released"):
+    with pytest.raises(errors.IpaError, match="helper 2"):
         held.queries.result(held.queries.get(query.id))
 
 
@@ -172,3 +196,103 @@ def test_state_of_a_newer_format_is_refused(tmp_path):
         database.execute("PRAGMA user_version = 99")
     with pytest.raises(errors.IncompatibleVersion, match="format 99"):
         open_state(tmp_path)
+
+
+def test_older_state_is_migrated_whole_or_not_at_all(tmp_path):
+    path, first = tmp_path / "state", "CREATE TABLE kept (a); INSERT INTO kept VALUES (1)"
+    second = "ALTER TABLE kept ADD b DEFAULT 2"
+    Database(path, [first]).close()
+    with pytest.raises(sqlite3.OperationalError):
+        Database(path, [first, f"{second}; SELECT nothing"])
+    with closing(Database(path, [first, second])) as database:
+        assert database.execute("SELECT * FROM kept") == [(1, 2)]
+
+
+def silence_helper_2(sender, receiver, frame):
+    return None if (sender, frame.step) == (2, "stored") else frame
+
+
+@pytest.mark.parametrize("words", list(product([*peer.Standing.values(), None], repeat=2)))
+def test_whatever_a_cheat_says_no_honest_helper_refunds_what_the_other_released(trio, words):
+    query = trio.submit()
+    assert trio.run(query, silence_helper_2)[:2] == [Phase.STORED] * 2
+    for last_word in (words, [peer.STANDING_ABANDONED] * 2, [peer.STANDING_ABANDONED] * 2):
+        for honest in (0, 1):
+            trio.settle(honest, {2: last_word[honest]})
+    phases = [state.queries.get(query.id).phase for state in trio.states[:2]]
+    assert set(phases) <= {Phase.RELEASED, Phase.FAILED}
+    if Phase.RELEASED in phases:
+        assert trio.spent()[:2] == [NOISELESS] * 2
+    elif not {peer.STANDING_UNKNOWN, peer.STANDING_RELEASED} & set(words):
+        assert trio.spent()[:2] == [0, 0]
+
+
+def test_a_restored_helper_never_confirms_an_abandonment(trio):
+    query, restored = trio.submit(), trio.states[2]
+    trio.run(query, silence_helper_2)
+    assert is_behind(restored, [0, restored.ledger.sequence() + 1])
+    catch_up(restored, ledger_pages(trio.states[0]))
+    assert not is_behind(restored, [0, 0])
+    for honest in (0, 1, 0):
+        trio.settle(honest)
+    for state in trio.states:
+        status = state.queries.status(query.id)
+        assert (status.charged, "charge" in status.failure.message) == (True, True)
+    assert trio.spent() == [NOISELESS] * 3
+
+
+def test_a_lying_peer_cannot_lower_what_a_restored_helper_has_spent(trio):
+    query, restored = trio.submit(), trio.states[2]
+    trio.run(query)
+    restored.ledger.refund(query.id)
+    truth, lie = list(ledger_pages(trio.states[0])), list(ledger_pages(trio.states[1]))
+    lie[0].debits[0].units = 1
+    catch_up(restored, lie + truth + lie)
+    assert trio.spent() == [NOISELESS] * 3
+
+
+@pytest.mark.parametrize(
+    "limit", ["reports", "breakdowns", "upload_bytes", "stored_bytes", "open_queries"]
+)
+def test_a_query_past_a_limit_is_refused_before_its_upload(trio, limit):
+    trio.submit()
+    trio.limit(**{limit: 1})
+    request = WireQuery(trio.network, two_journeys(trio.network)).request
+    with pytest.raises(errors.LimitExceeded, match=limit.replace("_", " ")):
+        trio.intakes[0].create(trio.collector, request)
+    assert trio.states[0].queries.find(request.query_id) is None
+
+
+def test_tokens_sent_ahead_count_as_stored_bytes(trio):
+    trio.limit(stored_bytes=1000)
+    first, second = (WireQuery(trio.network, two_journeys(trio.network)) for _ in range(2))
+    assert trio.intakes[0].open_tokens(trio.collector, "", first.batches) == 5
+    with pytest.raises(errors.LimitExceeded, match="stored bytes"):
+        trio.intakes[0].open_tokens(trio.collector, "", second.batches)
+
+
+def test_after_30_days_a_result_is_gone_and_its_id_stays_used(trio):
+    query, state = trio.submit(), trio.states[0]
+    trio.run(query)
+    trio.now += 29 * 86_400
+    state.delete_expired()
+    assert pb.QueryResult.FromString(state.queries.result(state.queries.get(query.id))).digest
+    trio.now += 2 * 86_400
+    state.delete_expired()
+    assert state.queries.stored_bytes(COLLECTOR_NAME) == 0
+    with pytest.raises(errors.UnknownQuery, match="30 days"):
+        state.queries.result(state.queries.get(query.id))
+    with pytest.raises(errors.InvalidInput, match="new id"):
+        trio.intakes[0].create(trio.collector, query.request)
+
+
+def test_a_newer_network_file_is_taken_up_and_no_other(trio, tmp_path):
+    path, state = tmp_path / "network.toml", trio.states[0]
+    older = path.read_bytes()
+    set_up(tmp_path, [], 3)
+    for content in (path.read_bytes(), b"half a fi", older):
+        path.write_bytes(content)
+        state.reload()
+        assert state.ledger.balance(trio.collector, "shop.example", NOW).total_units == 3
+    with pytest.raises(errors.InvalidInput, match="newer file"):
+        HelperState(state.directory)
