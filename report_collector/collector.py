@@ -91,20 +91,20 @@ class Collector:
 
     def status(self, query_id: str) -> Status:
         with closing(Helpers(self._credentials)) as helpers:
-            return ask_status(helpers, query_id, self._journal.attempt_id(query_id))
+            return ask_status(helpers, query_id, *self._journal.attempt(query_id))
 
     def recent(self, count: int = 10) -> list[Status]:
         """The status of this account's latest queries, newest first."""
         with closing(Helpers(self._credentials)) as helpers:
             return [
-                ask_status(helpers, query_id, self._journal.attempt_id(query_id))
+                ask_status(helpers, query_id, *self._journal.attempt(query_id))
                 for query_id in self._journal.recent_ids(count)
             ]
 
     def cancel(self, query_id: str) -> Status:
         """End a query at no cost, unless its result is already stored. Returns where it stands."""
         with closing(Helpers(self._credentials)) as helpers:
-            return ask_to_cancel(helpers, query_id, self._journal.attempt_id(query_id))
+            return ask_to_cancel(helpers, query_id, *self._journal.attempt(query_id))
 
     def budget(self, site: str) -> list[Budget]:
         with closing(Helpers(self._credentials)) as helpers:
@@ -153,9 +153,13 @@ class _Run:
                     f"{error}\nTake the query up at no further charge with `result {self.query_id}`"
                 ) from None
             # One helper's word is not enough: the others may have charged for a result.
-            if exchange.cancel() and isinstance(error, UploadAgain):
+            if not exchange.cancel():
+                raise type(error)(f"{error}\n`status {self.query_id}` shows any charge") from None
+            if isinstance(error, UploadAgain):
                 raise _NeedsUpload(str(error)) from None
-            raise
+            raise type(error)(
+                f"{error}\nAll three helpers confirm that nothing was spent"
+            ) from None
         origins = [card.origin for card in self.network.helpers]
         return combine(self.query_id, started.legend, answers, origins, started.link_reused)
 
@@ -170,6 +174,8 @@ class _Run:
             exchange.cancel()
             if isinstance(error, UploadAgain):
                 raise _NeedsUpload(str(error)) from None
+            if isinstance(error, IpaError):
+                entry.record_refusal(str(error))
             raise
         return self.from_start(Started(attempt_id, prepared.legend, link_reused))
 

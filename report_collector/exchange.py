@@ -92,8 +92,8 @@ class Exchange:
         return self.helpers.each(fetch)
 
     def cancel(self) -> bool:
-        """Ask all three to drop the query. True if each confirms that it has no result."""
-        return ask_to_cancel(self.helpers, self.query_id, self.query_id).without_result
+        """Ask all three to drop the query. True if each confirms that it cost nothing."""
+        return ask_to_cancel(self.helpers, self.query_id, self.query_id).ended_free
 
     def _send_part(
         self, helper: Helper, part: pb.Part.ValueType, array: NDArray[np.generic]

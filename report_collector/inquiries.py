@@ -36,23 +36,28 @@ class HelperStatus:
     stage: str = ""
     progress: float = 0
     cause: str = ""
+    charged: bool = False
 
 
 @dataclass(frozen=True)
 class Status:
     query_id: str
     helpers: tuple[HelperStatus, ...]
+    refusal: str = ""  # why the upload was refused, if it was
 
     @property
     def state(self) -> str:
         states = {helper.state for helper in self.helpers}
+        if self.refusal and states == {"unknown"}:
+            return "failed"
         agreed = "done" if states == {"done"} else "unknown"
         return next((state for state in _DECIDING if state in states), agreed)
 
     @property
-    def without_result(self) -> bool:
-        """Whether all three confirm that the query has no result, and never will."""
-        return all(helper.state in ("failed", "cancelled", "unknown") for helper in self.helpers)
+    def ended_free(self) -> bool:
+        """Whether all three confirm that the query has no result and no charge, and never will."""
+        ended = ("failed", "cancelled", "unknown")
+        return all(helper.state in ended and not helper.charged for helper in self.helpers)
 
 
 @dataclass(frozen=True)
@@ -69,14 +74,18 @@ class Budget:
     ledgers_agree: bool
 
 
-def ask_status(helpers: Helpers, query_id: str, attempt_id: str) -> Status:
+def ask_status(helpers: Helpers, query_id: str, attempt_id: str, refusal: str = "") -> Status:
     request = pb.GetStatusRequest(query_id=attempt_id)
-    return Status(query_id, tuple(helpers.each(lambda h: _status(h, h.stub.GetStatus, request))))
+    return Status(
+        query_id, tuple(helpers.each(lambda h: _status(h, h.stub.GetStatus, request))), refusal
+    )
 
 
-def ask_to_cancel(helpers: Helpers, query_id: str, attempt_id: str) -> Status:
+def ask_to_cancel(helpers: Helpers, query_id: str, attempt_id: str, refusal: str = "") -> Status:
     request = pb.QueryRef(query_id=attempt_id)
-    return Status(query_id, tuple(helpers.each(lambda h: _status(h, h.stub.CancelQuery, request))))
+    return Status(
+        query_id, tuple(helpers.each(lambda h: _status(h, h.stub.CancelQuery, request))), refusal
+    )
 
 
 def ask_budget(helpers: Helpers, site: str) -> list[Budget]:
@@ -113,4 +122,6 @@ def _status(helper: Helper, method: Any, request: Any) -> HelperStatus:
         return HelperStatus(origin, state, cause=str(error).removeprefix(f"{origin}: "))
     progress = round(status.progress, 3) if 0 <= status.progress <= 1 else 0
     state = _STATES.get(status.state, "unreachable")
-    return HelperStatus(origin, state, status.stage, progress, status.failure.message)
+    return HelperStatus(
+        origin, state, status.stage, progress, status.failure.message, status.charged
+    )

@@ -52,6 +52,13 @@ class Entry:
         note = {"format": FORMAT_VERSION, "attempt_id": attempt_id, "query": query.to_fields()}
         write_private(self._note, json.dumps(note).encode())
 
+    def record_refusal(self, cause: str) -> None:
+        """Helpers keep no record of a query that they refuse outright."""
+        write_private(self._note, json.dumps(self._read_note() | {"refusal": cause}).encode())
+
+    def refusal(self) -> str:
+        return str(self._read_note().get("refusal", ""))
+
     def attempt_id(self) -> str:
         return str(self._read_note()["attempt_id"])
 
@@ -118,12 +125,14 @@ class Journal:
         notes = sorted(self._directory.glob("*/query.json"), key=lambda note: -note.stat().st_mtime)
         return [note.parent.name for note in notes[:count]]
 
-    def attempt_id(self, query_id: str) -> str:
-        """What the helpers call a query. One that was run elsewhere goes by its own id."""
+    def attempt(self, query_id: str) -> tuple[str, str]:
+        """What the helpers call a query, and why they refused its upload, if they did. One that
+        was run elsewhere goes by its own id."""
         try:
-            return self.read(query_id).attempt_id()
+            entry = self.read(query_id)
         except UnknownQuery:
-            return query_id
+            return query_id, ""
+        return entry.attempt_id(), entry.refusal()
 
     @contextmanager
     def existing(self, query_id: str) -> Iterator[Entry]:

@@ -123,10 +123,11 @@ def write_statuses(statuses: Sequence[Status], as_json: bool, out: TextIO) -> No
         print(json.dumps({"format": JSON_FORMAT_VERSION, "queries": queries}, indent=2), file=out)
         return
     for status in statuses:
-        print(status.query_id, status.state, file=out)
+        print(printable(f"{status.query_id} {status.state}  {status.refusal}").rstrip(), file=out)
         for helper in status.helpers if len(statuses) == 1 else ():
             detail = helper.cause or (helper.stage and f"{helper.stage} {helper.progress:.0%}")
-            print(printable(f"  {helper.origin}  {helper.state}  {detail}").rstrip(), file=out)
+            state = helper.state + ", charged" * helper.charged
+            print(printable(f"  {helper.origin}  {state}  {detail}").rstrip(), file=out)
 
 
 def write_budgets(budgets: Sequence[Budget], as_json: bool, out: TextIO) -> None:

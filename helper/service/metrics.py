@@ -57,9 +57,9 @@ SENT_BYTES = _counter("peer_sent_bytes", "Payload sent to peers in finished quer
 
 # A series that appears only with its first event shows no increase, and would fire no alert.
 ENDED_QUERIES.labels("done")
-for _error in (IpaError, *IpaError.__subclasses__()):
-    ENDED_QUERIES.labels(_error.kind)
-    REFUSED_CALLS.labels(_error.kind)
+for _kind in (IpaError.kind, *(error.kind for error in IpaError.__subclasses__())):
+    ENDED_QUERIES.labels(_kind)
+    REFUSED_CALLS.labels(_kind)
 
 
 def note_refusal(error: IpaError, peer: str) -> None:

@@ -20,6 +20,8 @@ def test_spent_budget(shop):
     message = refusal(shop, errors.BudgetSpent, epsilon=2)
     assert shop.site in message
     assert str(shop.epoch) in message
+    (status,) = shop.collector.recent(1)
+    assert (status.state, status.refusal) == ("failed", message.strip())
     assert shop.spent() == [10**12 - 1] * 3
 
 
@@ -51,7 +53,7 @@ def test_absent_helper(shop):
         ({"cap": 2**32}, errors.LimitExceeded, "cap limit"),
         ({"epsilon": None}, errors.InvalidInput, "needs --epsilon"),
         ({"by": "colour"}, errors.InvalidInput, "no column 'colour'"),
-        ({"config": "absent.toml"}, errors.InvalidInput, "can't read absent.toml"),
+        ({"config": "absent.toml"}, errors.InvalidInput, "absent.toml: No such file"),
         ({"resume": "0" * 32}, errors.InvalidInput, "can't be changed"),
     ],
 )
