@@ -23,8 +23,8 @@ STATE_SCHEMA = (
     );
     CREATE TABLE queries (
         id TEXT PRIMARY KEY, collector TEXT NOT NULL, phase INTEGER NOT NULL,
-        changed REAL NOT NULL, bytes INTEGER NOT NULL DEFAULT 0,
-        submission_digest BLOB, run_id TEXT, digest BLOB,
+        changed REAL NOT NULL, bytes INTEGER NOT NULL DEFAULT 0, submission_digest BLOB,
+        run_id TEXT NOT NULL DEFAULT '', digest BLOB NOT NULL DEFAULT x'',
         failure_kind TEXT, failure_message TEXT, request BLOB NOT NULL
     );
     CREATE INDEX queries_by_phase ON queries (phase, collector);

@@ -60,8 +60,8 @@ class Query:
     collector: str
     phase: Phase
     submission_digest: bytes | None
-    run_id: str | None
-    digest: bytes | None
+    run_id: str  # empty until it runs
+    digest: bytes  # empty until it is stored
     failure: IpaError | None
     serialized_request: bytes  # empty once the record is old, or if it was learnt from a peer
 
@@ -271,7 +271,7 @@ class Queries:
             discarded = int(self._database.value("SELECT count(*) FROM results"))
             for query_id in self.ids(Phase.UPLOADING, Phase.ABANDONED):
                 self._end(query_id, Phase.FAILED, error)
-            self._database.execute("UPDATE queries SET run_id = NULL WHERE run_id IS NOT NULL")
+            self._database.execute("UPDATE queries SET run_id = '' WHERE run_id != ''")
             self._cut_off.clear()
             self._changed.notify_all()
         return discarded

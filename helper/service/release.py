@@ -50,7 +50,7 @@ def release(
 def standing(state: HelperState, request: SettleRequest) -> Standing.ValueType:
     """What this helper vouches for to a peer that is settling a run."""
     query = state.queries.find(request.query_id)
-    if query is None or query.run_id != request.run_id:
+    if query is None or not query.run_id or query.run_id != request.run_id:
         return STANDING_UNKNOWN
     state.queries.record_failures()
     if query.phase > Phase.RELEASED:

@@ -101,6 +101,8 @@ def _credentials(state: HelperState) -> grpc.ServerCredentials:
         trusted = b"\n".join([*authorities, *state.collectors.certificates().values()])
         return state.keyring.tls_pair(), trusted
 
+    current = read()
+
     def configuration_if_changed() -> grpc.ServerCertificateConfiguration | None:
         nonlocal current
         previous, current = current, read()
@@ -109,9 +111,10 @@ def _credentials(state: HelperState) -> grpc.ServerCredentials:
     def configuration() -> grpc.ServerCertificateConfiguration:
         return grpc.ssl_server_certificate_configuration([current[0]], current[1])
 
-    current = read()
     return grpc.dynamic_ssl_server_credentials(
-        configuration(), configuration_if_changed, require_client_authentication=True
+        configuration(),
+        configuration_if_changed,  # type: ignore[arg-type]  # None is gRPC's "no change"
+        require_client_authentication=True,
     )
 
 

@@ -3,6 +3,8 @@
 import signal
 import stat
 import subprocess
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import psutil
@@ -60,19 +62,19 @@ def test_budget_keys_and_results_outlive_a_kill(tmp_path):
     with LocalNetwork(tmp_path, budget=5 * 10**5) as local, connected(local) as helpers:
         network, reports = local.network, two_journeys(local.network)
         queries = [WireQuery(network, reports) for _ in range(20)]
-        for query in queries:
-            query.submit(helpers)
-        for query in queries:
-            helpers[0].StartQuery(query.ref)
-        outcomes = [[query.outcome(helper) for helper in helpers] for query in queries]
-        assert [totals(results) for results in outcomes[:5]] == [TOTALS] * 5
-        assert {type(each) for refused in outcomes[5:] for each in refused} == {errors.BudgetSpent}
+        with ThreadPoolExecutor(len(queries)) as threads:
+            list(threads.map(lambda query: query.submit(helpers), queries))
+            outcomes = list(threads.map(lambda query: query.finish(helpers), queries))
+        paid = [i for i, outcome in enumerate(outcomes) if isinstance(outcome[0], pb.QueryResult)]
+        assert [totals(outcomes[i]) for i in paid] == [TOTALS] * 5
+        kinds = Counter(type(each) for outcome in outcomes for each in outcome)
+        assert kinds == {pb.QueryResult: 15, errors.BudgetSpent: 45}
         assert survivors_of(local, signal.SIGKILL) == []
 
     with LocalNetwork(tmp_path, sites=(), budget=None) as local, connected(local) as helpers:
         assert local.network.id == network.id
         assert spent(helpers) == [5 * NOISELESS] * 3
-        assert queries[0].run(helpers) == outcomes[0]
+        assert queries[paid[0]].run(helpers) == outcomes[paid[0]]
         with pytest.raises(errors.BudgetSpent, match=r"shop\.example .* has epsilon 0 left"):
             helpers[0].CreateQuery(WireQuery(network, reports).request)
         unsent = two_journeys(network)
