@@ -4,6 +4,7 @@ import logging
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 
 import grpc
 
@@ -36,7 +37,8 @@ def answering(context: grpc.ServicerContext) -> Iterator[None]:
     try:
         yield
     except Exception as cause:
-        error = explained(cause)
+        # A copy has no traceback, whose cycle with this frame would keep the request in memory.
+        error = copy(explained(cause))
         note_refusal(error, context.peer())
         context.set_trailing_metadata(((KIND_METADATA_KEY, error.kind),))
         context.abort(grpc.StatusCode[error.grpc_status], str(error)[:MAX_MESSAGE_CHARACTERS])

@@ -7,7 +7,8 @@ So no caller can fill the helper's memory or its threads, or hold up another.
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import grpc
@@ -16,7 +17,7 @@ from google.protobuf.message import DecodeError
 from helper.service.callers import caller_certificate, peer_position
 from helper.service.failures import answering
 from helper.service.state import HelperState
-from protos.errors import InvalidInput, LimitExceeded
+from protos.errors import InvalidInput, LimitExceeded, NotAuthorised
 from protos.parameters import check_limit
 
 CALLS_PER_CALLER = 256
@@ -24,6 +25,7 @@ _BULK_CALLS = 4  # at once, for each caller and method; others wait with their r
 _BULK = ("CreateQuery", "FindTokens", "SendTokens", "Upload", "SubmitQuery", "GetResult")
 _LARGE_REQUESTS = _BULK[:4]
 _SMALL_REQUEST_BYTES = 4096
+_NO_POSITION = -1
 
 
 class _Places:
@@ -42,23 +44,27 @@ class Gate(grpc.ServerInterceptor):
     ) -> Any:
         handler = continuation(details)
         service, _, method = details.method.rpartition("/")
-        if handler is None or not service.startswith("/ipa."):
-            return handler
+        if handler is None:
+            return None
+
+        @contextmanager
+        def admitted(context: grpc.ServicerContext) -> Iterator[None]:
+            with answering(context), self._place(self._caller(service, context), method):
+                yield
 
         # On the wire, one request is the same as a stream of one, which gRPC reads when asked.
-        @contextmanager
-        def admitted(requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[Any]:
-            with answering(context), self._place(self._caller(service, context), method):
-                yield _read(requests, handler.request_deserializer, method)
-
         def answer(requests: Iterator[bytes], context: grpc.ServicerContext) -> Any:
-            with admitted(requests, context) as request:
-                return handler.unary_unary(request, context)
+            with admitted(context):
+                return handler.unary_unary(_only(read(requests), method), context)
 
         def stream(requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[Any]:
-            with admitted(requests, context) as request:
-                yield from handler.unary_stream(request, context)
+            with admitted(context):
+                if handler.request_streaming:
+                    yield from handler.stream_stream(read(requests), context)
+                else:
+                    yield from handler.unary_stream(_only(read(requests), method), context)
 
+        read = partial(_parsed, handler.request_deserializer, method)
         if handler.response_streaming:
             return grpc.stream_stream_rpc_method_handler(stream, None, handler.response_serializer)
         return grpc.stream_unary_rpc_method_handler(answer, None, handler.response_serializer)
@@ -68,6 +74,9 @@ class Gate(grpc.ServerInterceptor):
         state.reload()
         if service.endswith(".Peer"):
             return peer_position(certificate, state.network, state.position)
+        if not service.endswith(".Collector"):  # health and reflection: also the operator's own
+            with suppress(NotAuthorised):
+                return peer_position(certificate, state.network, _NO_POSITION)
         return state.collectors.holder_of(certificate).name
 
     @contextmanager
@@ -82,11 +91,20 @@ class Gate(grpc.ServerInterceptor):
             yield
 
 
-def _read(requests: Iterator[bytes], parse: Callable[[bytes], Any], method: str) -> Any:
-    try:
-        data = next(requests)
-        if method not in _LARGE_REQUESTS:
-            check_limit("request bytes", len(data), _SMALL_REQUEST_BYTES)
-        return parse(data)
-    except (StopIteration, grpc.RpcError, DecodeError):
-        raise InvalidInput(f"the {method} request is malformed, or was cut off") from None
+def _parsed(parse: Callable[[bytes], Any], method: str, requests: Iterator[bytes]) -> Iterator[Any]:
+    with suppress(grpc.RpcError):  # the caller has gone
+        for data in requests:
+            if method not in _LARGE_REQUESTS:
+                check_limit("request bytes", len(data), _SMALL_REQUEST_BYTES)
+            try:
+                request = parse(data)
+            except DecodeError:
+                raise InvalidInput(f"the {method} request is malformed") from None
+            del data
+            yield request
+
+
+def _only(requests: Iterator[Any], method: str) -> Any:
+    for request in requests:
+        return request
+    raise InvalidInput(f"the {method} request was cut off")

@@ -10,10 +10,11 @@ ledger has gone back in time.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from datetime import datetime
 
 from helper.service.collectors import Collector
 from helper.service.database import Database
-from protos.epochs import epoch_start
+from protos.epochs import epoch_at, epoch_start
 from protos.epsilon import format_epsilon
 from protos.errors import BudgetSpent, InvalidInput, IpaError
 from protos.parameters import QueryParameters
@@ -30,6 +31,7 @@ class Balance:
     spent_units: int
     available_units: int  # to the collector that asked
     providers: frozenset[str]  # more than one only if the peers of a restored helper disagreed
+    more_comes: datetime
 
     def refusal(self, parameters: QueryParameters) -> IpaError | None:
         """Why a query can't be charged to this balance, if it can't."""
@@ -43,14 +45,17 @@ class Balance:
                 f"the budget of {self.site} for epoch {self.epoch} has epsilon "
                 f"{format_epsilon(self.available_units)} left for this collector, and the query "
                 f"needs {format_epsilon(parameters.epsilon_units)}; lower epsilon or leave out "
-                f"that epoch's reports. Reports made from {epoch_start(self.epoch + 1):%F %R} UTC "
-                "have a budget of their own"
+                f"that epoch's reports. More comes at {self.more_comes:%F %R} UTC, for reports "
+                "made from then on"
             )
         return None
 
 
 class Ledger:
-    def __init__(self, database: Database, site_total_units: Callable[[], int]) -> None:
+    def __init__(
+        self, database: Database, site_total_units: Callable[[], int], clock: Callable[[], float]
+    ) -> None:
+        self._clock = clock
         self._database = database
         self._total = site_total_units
 
@@ -68,7 +73,8 @@ class Ledger:
         if part is not None:
             available = min(available, part - sum(units for units, is_own, _ in charges if is_own))
         providers = frozenset(provider for _, _, provider in charges)
-        return Balance(site, epoch, total, spent, max(available, 0), providers)
+        more_comes = epoch_start(epoch_at(self._clock()) + 1)
+        return Balance(site, epoch, total, spent, max(available, 0), providers, more_comes)
 
     def reserve(
         self,

@@ -39,7 +39,7 @@ class HelperState:
         self.database = database = open_state(directory)
         self._adopt(self.network)
         self.collectors = Collectors(database)
-        self.ledger = Ledger(database, lambda: self.network.site_budget_units)
+        self.ledger = Ledger(database, lambda: self.network.site_budget_units, clock)
         self.queries = Queries(database, self.ledger, clock)
         self.spool = Spool(directory / "spool", self.position)
         self.tokens = TokenStore(directory / "tokens.sqlite")

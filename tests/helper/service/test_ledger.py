@@ -5,6 +5,7 @@ import pytest
 from helper.service.collectors import Collector
 from helper.service.database import open_state
 from helper.service.ledger import Ledger
+from protos.epochs import EPOCH_SECONDS
 from protos.errors import BudgetSpent, InvalidInput
 from protos.parameters import QueryParameters
 
@@ -15,7 +16,7 @@ WHOLE, PART = Collector("whole", {SITE: None}), Collector("part", {SITE: 4})
 @pytest.fixture
 def ledger(tmp_path):
     with closing(open_state(tmp_path)) as database:
-        yield Ledger(database, lambda: 10)
+        yield Ledger(database, lambda: 10, clock=lambda: 5 * EPOCH_SECONDS)
 
 
 def costing(units, **more):
@@ -26,7 +27,7 @@ def costing(units, **more):
 
 def test_every_epoch_is_charged_or_none(ledger):
     ledger.reserve("a", WHOLE, costing(10), [2])
-    with pytest.raises(BudgetSpent, match="epoch 2"):
+    with pytest.raises(BudgetSpent, match=r"shop\.example for epoch 2 .* 0 left .* at 1970-02-12"):
         ledger.reserve("b", WHOLE, costing(1), [1, 2])
     assert ledger.balance(WHOLE, SITE, 1).spent_units == 0
 
