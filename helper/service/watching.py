@@ -51,7 +51,7 @@ class Watch:
             log.info("serving metrics", extra={"address": address})
 
     def add_to(self, server: grpc.Server) -> None:
-        self._set_health = add_health(server, self._state)
+        self._set_health = add_health(server)
 
     def serving(self, ready: bool) -> None:
         self._ready = ready
