@@ -45,7 +45,7 @@ class HelperFolder:
             {"origin": origin, "address": address or f"{host}:{DEFAULT_PORT}"},
             "give an origin like https://ipa.example and an address like ipa.example:7000",
         )
-        if self.card_path.exists():
+        if self.card_path.exists() or self._signed_path.exists():
             card = self.card()
             if card.origin != origin or address not in (None, card.address):
                 raise InvalidInput(
@@ -65,6 +65,8 @@ class HelperFolder:
 
     def card(self) -> HelperCard:
         """What this operator wants the next network file to say about it."""
+        if not self.card_path.exists() and (known := self._latest()):  # as after a restore
+            drafts.write_card(self.card_path, known.helpers[self._keyring.position_in(known)])
         return drafts.load_card(self.card_path)
 
     def sign(self, draft: Network) -> Network:

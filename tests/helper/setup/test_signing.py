@@ -68,6 +68,14 @@ def test_an_operator_signs_only_its_own_card(strangers, changes):
         strangers.folders[0].sign(draft)
 
 
+def test_a_lost_card_comes_back_as_it_was_published(operators):
+    folder = operators.folders[0]
+    folder.rotate_key(epochs_ahead=1)
+    published = operators.publish(operators.next_draft()).helpers[0]
+    folder.card_path.unlink()
+    assert folder.init("https://a.example") == published == drafts.load_card(folder.card_path)
+
+
 def test_a_folder_serves_one_network(operators):
     with pytest.raises(InvalidInput, match="serves network test"):
         operators.folders[0].sign(operators.next_draft(id="another"))
