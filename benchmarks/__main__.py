@@ -6,7 +6,8 @@ import secrets
 import tempfile
 from pathlib import Path
 
-from benchmarks.query_run import EXACT_EPSILON, QueryRun, check_exact, run_query
+from benchmarks.query_run import EXACT_EPSILON, QueryRun, run_query
+from benchmarks.soak import soak
 from benchmarks.workload import Population, Shape, Workload
 from benchmarks.yardsticks import bare_hpke_rate, run_baseline
 from tests.support.local_network import LocalNetwork
@@ -20,12 +21,10 @@ CASES = {
 
 
 def measure(network: LocalNetwork, workload: Workload, baseline: Path | None) -> None:
-    truth = workload.true_totals()
-
     def query(name: str, epsilon: int) -> QueryRun:
         run = run_query(network.config_path, network.helpers, workload, [f"--epsilon={epsilon}"])
         if epsilon == EXACT_EPSILON:
-            check_exact(run, truth)
+            workload.check(run.totals)
         print(f"  {name:16}{run}", flush=True)
         return run
 
@@ -44,12 +43,15 @@ def measure(network: LocalNetwork, workload: Workload, baseline: Path | None) ->
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench")
-    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; by default all")
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}, soak; by default all")
     parser.add_argument("--baseline", type=Path, help="a program to compare with")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, LocalNetwork(Path(folder) / "net") as network:
         os.environ["XDG_DATA_HOME"] = folder
-        for name in arguments.cases or CASES:
+        for name in arguments.cases or [*CASES, "soak"]:
+            if name == "soak":
+                soak(network, Path(folder))
+                continue
             print(f"{name}: {CASES[name]}", flush=True)
             population = Population(network.network)
             workload = Workload(CASES[name], population, Path(folder), secrets.randbits(32))

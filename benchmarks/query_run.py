@@ -26,6 +26,10 @@ class QueryRun:
     helper_peak_mb: int  # of the largest, with its worker processes
 
     @property
+    def totals(self) -> dict[str, int]:
+        return {row["breakdown"]["campaign"]: row["value"] for row in self.result["rows"]}
+
+    @property
     def seconds(self) -> dict[str, float]:
         return dict(self.result["cost"]["seconds"])
 
@@ -71,12 +75,6 @@ def run_query(
         _cpu_seconds(processes) - cpu_before,
         max(sum(map(_peak_mb, tree)) for tree in trees),
     )
-
-
-def check_exact(run: QueryRun, truth: dict[str, int]) -> None:
-    totals = {row["breakdown"]["campaign"]: row["value"] for row in run.result["rows"]}
-    if totals != truth:
-        raise SystemExit("the result differs from the clear-text answer")
 
 
 def _cpu_seconds(processes: Sequence[psutil.Process]) -> float:

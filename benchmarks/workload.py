@@ -6,7 +6,9 @@ publisher's site and one on the shop's. The window is 7 days.
 
 import time
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import duckdb
@@ -88,7 +90,12 @@ class Workload:
             *("--window", f"{WINDOW}s"),
         ]
 
-    def true_totals(self) -> dict[str, int]:
+    def check(self, totals: Mapping[str, object]) -> None:
+        if totals != self._true_totals:
+            raise SystemExit("the result differs from the clear-text answer")
+
+    @cached_property
+    def _true_totals(self) -> dict[str, int]:
         order = np.lexsort(
             [self.events[name] for name in ("value", "campaign", "is_trigger", "second", "person")]
         )
