@@ -69,6 +69,7 @@ class Budget:
     starts: datetime
     total: Decimal
     spent: Decimal  # by all collectors, with what running queries have reserved
+    allowance: Decimal  # for this collector, before anything was spent
     available: Decimal  # to this collector
     provider: str | None
     ledgers_agree: bool
@@ -104,6 +105,7 @@ def _budget(site: str, rows: Sequence[pb.EpochBudget]) -> Budget:
         starts=epoch_start(rows[0].epoch),
         total=Decimal(format_epsilon(min(row.total_units for row in rows))),
         spent=Decimal(format_epsilon(max(row.spent_units for row in rows))),
+        allowance=Decimal(format_epsilon(min(row.allowance_units for row in rows))),
         available=Decimal(format_epsilon(min(row.available_units for row in rows))),
         provider=max(row.provider for row in rows) or None,
         ledgers_agree=len({row.spent_units for row in rows}) == 1,

@@ -29,13 +29,19 @@ class CollectorService(CollectorServicer):
         self._intake = intake
         self._runner = runner
 
+    def CheckQuery(self, request: pb.CreateQueryRequest, context: Context) -> pb.CheckQueryResponse:
+        collector = self._caller(context)
+        self._recovery.check_ledger()
+        return self._intake.check(collector, request)
+
     def CreateQuery(
         self, request: pb.CreateQueryRequest, context: Context
     ) -> pb.CreateQueryResponse:
         collector = self._caller(context)
         self._runner.check_open()
         self._recovery.check_ledger()
-        link_ids = self._state.link_tables.live_ids(self._intake.create(collector, request))
+        self._intake.create(collector, request)
+        link_ids = self._state.link_tables.live_ids(collector.name, request)
         return pb.CreateQueryResponse(link_id=link_ids[0] if link_ids else "")
 
     def FindTokens(self, request: pb.FindTokensRequest, context: Context) -> pb.FindTokensResponse:
@@ -95,6 +101,7 @@ class CollectorService(CollectorServicer):
                 epoch=epoch,
                 total_units=balance.total_units,
                 spent_units=min(balance.spent_units, 2**64 - 1),
+                allowance_units=balance.allowance_units,
                 available_units=balance.available_units,
                 provider=min(balance.providers, default=""),
             )

@@ -22,8 +22,8 @@ from protos.parameters import check_limit
 
 CALLS_PER_CALLER = 256
 _BULK_CALLS = 4  # at once, for each caller and method; others wait with their request unread
-_BULK = ("CreateQuery", "FindTokens", "SendTokens", "Upload", "SubmitQuery", "GetResult")
-_LARGE_REQUESTS = _BULK[:4]
+_LARGE_REQUESTS = ("CheckQuery", "CreateQuery", "FindTokens", "SendTokens", "Upload")
+_BULK = (*_LARGE_REQUESTS, "SubmitQuery", "GetResult")
 _SMALL_REQUEST_BYTES = 4096
 _NO_POSITION = -1
 

@@ -15,7 +15,7 @@ from helper.service.rules import MAX_GROUPS, label_reasons, refuse_if_hopeless
 from helper.service.spool import Stopwatch, part_sizes
 from helper.service.state import HelperState
 from helper.service.token_store import BATCH_BYTES, TOKEN_BYTES, Names
-from protos.errors import InvalidInput
+from protos.errors import InvalidInput, IpaError
 from protos.parameters import check_limit
 from protos.report_list import NAME_DTYPE
 from protos.token import NAME_BYTES, SEALED_BYTES, Labels, token_name, token_text
@@ -35,11 +35,7 @@ class Intake:
         request.DiscardUnknownFields()
         # A repeat is not judged again: it may have spent the last of the budget itself.
         if state.queries.find(request.query_id) is None:
-            state.queries.record_failures()
-            refuse_if_hopeless(state, collector, request)
-            sizes = part_sizes(request, state.position)
-            check_limit("upload bytes", sum(sizes.values()), limits.upload_bytes)
-            size = request.ByteSize() + sum(sizes.values()) + _most_kept(request)
+            size = self._judge(collector, request, if_all_open=False)
             with self._room_for(collector, size):
                 if state.queries.find(request.query_id) is None:
                     state.queries.create(request, collector, limits.open_queries, size)
@@ -47,6 +43,20 @@ class Intake:
         if query.collector != collector.name or query.request != request:
             raise InvalidInput(f"query id {query.id} was used with other inputs; choose a new id")
         return query
+
+    def check(self, collector: Collector, request: pb.CreateQueryRequest) -> pb.CheckQueryResponse:
+        state = self._state
+        check_limit("token groups", len(request.groups), MAX_GROUPS)
+        labels = (Labels.parse(group.labels) for group in request.groups)
+        answer = pb.CheckQueryResponse(
+            group_reasons=label_reasons(state, labels, request.parameters.provider),
+            link_id=next(iter(state.link_tables.live_ids(collector.name, request)), ""),
+        )
+        try:
+            self._check_room(collector, self._judge(collector, request, if_all_open=True))
+        except IpaError as refusal:
+            answer.refusal.kind, answer.refusal.message = refusal.kind, str(refusal)
+        return answer
 
     def missing_tokens(self, collector: Collector, labels: str, packed: bytes) -> NDArray[np.bool_]:
         if len(packed) % NAME_BYTES:
@@ -99,6 +109,17 @@ class Intake:
                     state.queries.submit(query.id, digest)
         if state.queries.get(query.id).submission_digest not in (None, digest):
             raise InvalidInput(f"query {query.id} was submitted with other inputs")
+
+    def _judge(
+        self, collector: Collector, request: pb.CreateQueryRequest, *, if_all_open: bool
+    ) -> int:
+        """Refuse a new query, or return the most bytes that it may come to take."""
+        state = self._state
+        state.queries.record_failures()
+        refuse_if_hopeless(state, collector, request, if_all_open=if_all_open)
+        upload_bytes = sum(part_sizes(request, state.position).values())
+        check_limit("upload bytes", upload_bytes, state.settings.limits.upload_bytes)
+        return request.ByteSize() + upload_bytes + _most_kept(request)
 
     def _check_room(self, collector: Collector, size: int) -> None:
         state = self._state

@@ -29,7 +29,8 @@ class Balance:
     epoch: int
     total_units: int
     spent_units: int
-    available_units: int  # to the collector that asked
+    allowance_units: int  # for the collector that asked, before anything was spent
+    available_units: int  # to that collector now
     providers: frozenset[str]  # more than one only if the peers of a restored helper disagreed
     more_comes: datetime
 
@@ -74,7 +75,10 @@ class Ledger:
             available = min(available, part - sum(units for units, is_own, _ in charges if is_own))
         providers = frozenset(provider for _, _, provider in charges)
         more_comes = epoch_start(epoch_at(self._clock()) + 1)
-        return Balance(site, epoch, total, spent, max(available, 0), providers, more_comes)
+        allowance = total if part is None else min(part, total)
+        return Balance(
+            site, epoch, total, spent, allowance, max(available, 0), providers, more_comes
+        )
 
     def reserve(
         self,

@@ -50,19 +50,19 @@ class LinkTables:
         self._clock = clock
         self._oldest_epoch = oldest_epoch
 
-    def live_ids(self, query: Query) -> list[str]:
+    def live_ids(self, collector: str, request: pb.CreateQueryRequest) -> list[str]:
         """The tables that this query could use, newest first."""
         rows = self._database.execute(
             "SELECT id FROM link_tables WHERE binding = ? AND expires > ? AND oldest_epoch >= ?"
             " ORDER BY rowid DESC",
-            _binding(query),
+            _binding(collector, request),
             self._clock(),
             self._oldest_epoch(),
         )
         return [link_id for (link_id,) in rows if self._path(link_id).exists()]
 
     def check_live(self, query: Query, link_id: str) -> None:
-        if link_id not in self.live_ids(query):
+        if link_id not in self.live_ids(query.collector, query.request):
             raise UploadAgain("there is no such link table for these reports; upload them again")
 
     def save(
@@ -79,7 +79,7 @@ class LinkTables:
         self._database.execute(
             "INSERT INTO link_tables VALUES (?, ?, ?, ?, ?, ?)",
             link_id,
-            _binding(query),
+            _binding(query.collector, query.request),
             expires,
             oldest_epoch,
             query.collector,
@@ -127,12 +127,14 @@ class LinkTables:
         return self._directory / f"{link_id}.npz"
 
 
-def _binding(query: Query) -> bytes:
+def _binding(collector: str, request: pb.CreateQueryRequest) -> bytes:
     # A reuse uploads no list to check the groups against, so they are bound beside its digest.
     bound = pb.CreateQueryRequest(
-        parameters=pb.Parameters(site=query.parameters.site, provider=query.parameters.provider),
-        groups=query.request.groups,
-        list_digest=query.request.list_digest,
+        parameters=pb.Parameters(
+            site=request.parameters.site, provider=request.parameters.provider
+        ),
+        groups=request.groups,
+        list_digest=request.list_digest,
     )
-    owner = sha256(query.collector.encode()).digest()
+    owner = sha256(collector.encode()).digest()
     return sha256(owner + bound.SerializeToString(deterministic=True)).digest()

@@ -18,6 +18,7 @@ from protos.token import DEVICE_PROVIDER, Labels
 from protos.v1 import collector_pb2 as pb
 
 Counts = NDArray[np.int64]  # (groups, 2): sources and triggers
+Reason = pb.DropReason.ValueType
 MAX_GROUPS = 2**16
 _TYPES = ("sources", "triggers")
 
@@ -37,11 +38,11 @@ class Groups:
         return sorted({labels.epoch for labels in self.present(counts)})
 
 
-def label_reasons(state: HelperState, groups: Iterable[Labels], provider: str) -> list[int]:
+def label_reasons(state: HelperState, groups: Iterable[Labels], provider: str) -> list[Reason]:
     """For each group, 0 or the DropReason that follows from its labels alone."""
     retained = state.retained_epochs()
 
-    def reason(labels: Labels) -> int:
+    def reason(labels: Labels) -> Reason:
         if labels.provider != provider or not _is_approved(state, provider):
             return pb.DROP_REASON_WRONG_PROVIDER
         if labels.epoch >= retained.stop:
@@ -50,7 +51,7 @@ def label_reasons(state: HelperState, groups: Iterable[Labels], provider: str) -
             return pb.DROP_REASON_EXPIRED_EPOCH
         if labels.key_ids[state.position] not in state.sealing_keys:
             return pb.DROP_REASON_UNKNOWN_KEY
-        return 0
+        return pb.DROP_REASON_UNSPECIFIED
 
     return [reason(labels) for labels in groups]
 
@@ -91,13 +92,13 @@ def check_fan_out(site: str, groups: Groups, kept: Counts, spare: Counts | int =
 
 
 def reason_name(reason: int) -> str:
-    return pb.DropReason.Name(pb.DropReason.ValueType(reason)).removeprefix("DROP_REASON_").lower()
+    return pb.DropReason.Name(Reason(reason)).removeprefix("DROP_REASON_").lower()
 
 
 def refuse_if_hopeless(
-    state: HelperState, collector: Collector, request: pb.CreateQueryRequest
+    state: HelperState, collector: Collector, request: pb.CreateQueryRequest, *, if_all_open: bool
 ) -> None:
-    """Spare the collector an upload that could only end in a refusal."""
+    """Refuse a query that could only end in a refusal, or that would if all its tokens opened."""
     if request.network_id != state.network.id:
         raise InvalidInput(
             f"this helper is of network {state.network.id}, not {request.network_id[:64]!r}"
@@ -117,6 +118,8 @@ def refuse_if_hopeless(
     kept = groups.counts * (reasons == 0)[:, None]
     check_drops(parameters, groups, kept, map(reason_name, np.unique(reasons[reasons > 0])))
     spare = _drop_limits(parameters) - (groups.counts - kept).sum(axis=0)
+    if if_all_open:
+        spare[:] = 0
     check_fan_out(parameters.site, groups, kept, spare)
 
     refusals = {

@@ -278,6 +278,37 @@ class CreateQueryResponse(_message.Message):
 Global___CreateQueryResponse: _TypeAlias = CreateQueryResponse  # noqa: Y015
 
 @_typing.final
+class CheckQueryResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REFUSAL_FIELD_NUMBER: _builtins.int
+    GROUP_REASONS_FIELD_NUMBER: _builtins.int
+    LINK_ID_FIELD_NUMBER: _builtins.int
+    link_id: _builtins.str
+    @_builtins.property
+    def refusal(self) -> Global___Failure:
+        """Absent if the query would be admitted."""
+
+    @_builtins.property
+    def group_reasons(self) -> _containers.RepeatedScalarFieldContainer[Global___DropReason.ValueType]:
+        """For each group, why its labels alone would have it dropped, or unspecified."""
+
+    def __init__(
+        self,
+        *,
+        refusal: Global___Failure | None = ...,
+        group_reasons: _abc.Iterable[Global___DropReason.ValueType] | None = ...,
+        link_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["refusal", b"refusal"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["group_reasons", b"group_reasons", "link_id", b"link_id", "refusal", b"refusal"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckQueryResponse: _TypeAlias = CheckQueryResponse  # noqa: Y015
+
+@_typing.final
 class FindTokensRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -706,6 +737,7 @@ class EpochBudget(_message.Message):
     SPENT_UNITS_FIELD_NUMBER: _builtins.int
     AVAILABLE_UNITS_FIELD_NUMBER: _builtins.int
     PROVIDER_FIELD_NUMBER: _builtins.int
+    ALLOWANCE_UNITS_FIELD_NUMBER: _builtins.int
     epoch: _builtins.int
     total_units: _builtins.int
     """In millionths of epsilon: the site's total, what is spent or reserved of it, and what this
@@ -715,6 +747,8 @@ class EpochBudget(_message.Message):
     available_units: _builtins.int
     provider: _builtins.str
     """The provider that the site's first query on this epoch fixed, if there was one."""
+    allowance_units: _builtins.int
+    """What this collector could spend if nothing had been spent."""
     def __init__(
         self,
         *,
@@ -723,10 +757,11 @@ class EpochBudget(_message.Message):
         spent_units: _builtins.int = ...,
         available_units: _builtins.int = ...,
         provider: _builtins.str = ...,
+        allowance_units: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["available_units", b"available_units", "epoch", b"epoch", "provider", b"provider", "spent_units", b"spent_units", "total_units", b"total_units"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowance_units", b"allowance_units", "available_units", b"available_units", "epoch", b"epoch", "provider", b"provider", "spent_units", b"spent_units", "total_units", b"total_units"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

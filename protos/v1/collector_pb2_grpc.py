@@ -34,6 +34,11 @@ class CollectorStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.CheckQuery = channel.unary_unary(
+                '/ipa.v1.Collector/CheckQuery',
+                request_serializer=protos_dot_v1_dot_collector__pb2.CreateQueryRequest.SerializeToString,
+                response_deserializer=protos_dot_v1_dot_collector__pb2.CheckQueryResponse.FromString,
+                _registered_method=True)
         self.CreateQuery = channel.unary_unary(
                 '/ipa.v1.Collector/CreateQuery',
                 request_serializer=protos_dot_v1_dot_collector__pb2.CreateQueryRequest.SerializeToString,
@@ -88,6 +93,13 @@ class CollectorStub:
 
 class CollectorServicer:
     """Missing associated documentation comment in .proto file."""
+
+    def CheckQuery(self, request, context):
+        """Tells what would become of a query if every token opened. Records nothing and needs no id.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
     def CreateQuery(self, request, context):
         """Opens a query record, or refuses at once a query that can't succeed. Spends nothing.
@@ -156,6 +168,11 @@ class CollectorServicer:
 
 def add_CollectorServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'CheckQuery': grpc.unary_unary_rpc_method_handler(
+                    servicer.CheckQuery,
+                    request_deserializer=protos_dot_v1_dot_collector__pb2.CreateQueryRequest.FromString,
+                    response_serializer=protos_dot_v1_dot_collector__pb2.CheckQueryResponse.SerializeToString,
+            ),
             'CreateQuery': grpc.unary_unary_rpc_method_handler(
                     servicer.CreateQuery,
                     request_deserializer=protos_dot_v1_dot_collector__pb2.CreateQueryRequest.FromString,
@@ -216,6 +233,33 @@ def add_CollectorServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class Collector:
     """Missing associated documentation comment in .proto file."""
+
+    @staticmethod
+    def CheckQuery(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ipa.v1.Collector/CheckQuery',
+            protos_dot_v1_dot_collector__pb2.CreateQueryRequest.SerializeToString,
+            protos_dot_v1_dot_collector__pb2.CheckQueryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def CreateQuery(request,

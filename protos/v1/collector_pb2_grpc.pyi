@@ -44,6 +44,8 @@ class CollectorStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> CollectorAsyncStub: ...
+    CheckQuery: _grpc.UnaryUnaryMultiCallable[_collector_pb2.CreateQueryRequest, _collector_pb2.CheckQueryResponse]
+    """Tells what would become of a query if every token opened. Records nothing and needs no id."""
     CreateQuery: _grpc.UnaryUnaryMultiCallable[_collector_pb2.CreateQueryRequest, _collector_pb2.CreateQueryResponse]
     """Opens a query record, or refuses at once a query that can't succeed. Spends nothing."""
     FindTokens: _grpc.UnaryUnaryMultiCallable[_collector_pb2.FindTokensRequest, _collector_pb2.FindTokensResponse]
@@ -62,6 +64,8 @@ class CollectorStub:
 @_typing.type_check_only
 class CollectorAsyncStub(CollectorStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
+    CheckQuery: _aio.UnaryUnaryMultiCallable[_collector_pb2.CreateQueryRequest, _collector_pb2.CheckQueryResponse]  # type: ignore[assignment]
+    """Tells what would become of a query if every token opened. Records nothing and needs no id."""
     CreateQuery: _aio.UnaryUnaryMultiCallable[_collector_pb2.CreateQueryRequest, _collector_pb2.CreateQueryResponse]  # type: ignore[assignment]
     """Opens a query record, or refuses at once a query that can't succeed. Spends nothing."""
     FindTokens: _aio.UnaryUnaryMultiCallable[_collector_pb2.FindTokensRequest, _collector_pb2.FindTokensResponse]  # type: ignore[assignment]
@@ -78,6 +82,14 @@ class CollectorAsyncStub(CollectorStub):
     GetBudget: _aio.UnaryUnaryMultiCallable[_collector_pb2.GetBudgetRequest, _collector_pb2.GetBudgetResponse]  # type: ignore[assignment]
 
 class CollectorServicer(metaclass=_abc_1.ABCMeta):
+    @_abc_1.abstractmethod
+    def CheckQuery(
+        self,
+        request: _collector_pb2.CreateQueryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_collector_pb2.CheckQueryResponse, _abc.Awaitable[_collector_pb2.CheckQueryResponse]]:
+        """Tells what would become of a query if every token opened. Records nothing and needs no id."""
+
     @_abc_1.abstractmethod
     def CreateQuery(
         self,

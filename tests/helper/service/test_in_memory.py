@@ -156,7 +156,6 @@ def test_shares_and_link_tables_go_when_their_epoch_leaves_retention(trio, tmp_p
     query, state = trio.submit(epoch=NOW - 14), trio.states[0]
     trio.now = (NOW + 1) * EPOCH_SECONDS - 1
     trio.run(query)
-    record = state.queries.get(query.id)
     names = query.list.names[:2]
     _, shares = state.tokens.find(COLLECTOR_NAME, query.tokens[0].labels, names)
 
@@ -166,9 +165,9 @@ def test_shares_and_link_tables_go_when_their_epoch_leaves_retention(trio, tmp_p
 
     state.delete_expired()
     assert is_on_disk()
-    assert state.link_tables.live_ids(record)
+    assert state.link_tables.live_ids(COLLECTOR_NAME, query.request)
     trio.now += 1
-    assert not state.link_tables.live_ids(record)
+    assert not state.link_tables.live_ids(COLLECTOR_NAME, query.request)
     state.delete_expired()
     assert not is_on_disk()
     assert list((tmp_path / "helper-0/links").iterdir()) == []
