@@ -1,7 +1,9 @@
 """A DuckDB database for one job: offline, bounded in memory, and gone afterwards."""
 
+import glob
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -40,6 +42,11 @@ def scratch_database() -> Iterator[Database]:
                 ) from None
 
 
+def scratch_file(database: Database, name: str) -> Path:
+    """A path that goes when the database does."""
+    return Path(one_row(database, "SELECT current_setting('temp_directory')")[0], name)
+
+
 def one_row(database: Database, sql: str) -> tuple[Any, ...]:
     (row,) = database.execute(sql).fetchall()
     return row
@@ -48,3 +55,8 @@ def one_row(database: Database, sql: str) -> tuple[Any, ...]:
 def literal(text: str) -> str:
     """`text` as an SQL string."""
     return "'" + text.replace("'", "''") + "'"
+
+
+def file_literal(path: Path) -> str:
+    """A path as DuckDB's readers take it, which is never a pattern or a URL."""
+    return literal(glob.escape(str(path.absolute())))

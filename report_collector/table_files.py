@@ -132,12 +132,13 @@ class TableFile:
     def _positions(self, name: str) -> list[int]:
         exact = [at for at, title in enumerate(self.header) if title == name]
         return exact or [
-            at for at, title in enumerate(self.header) if _plain(title) == _plain(name)
+            at for at, title in enumerate(self.header) if plain_name(title) == plain_name(name)
         ]
 
 
-def _plain(title: str) -> str:
-    return "_".join(title.casefold().replace("-", " ").split())
+def plain_name(title: str) -> str:
+    """What is left of a column's name without case, spaces, hyphens and underscores."""
+    return "".join(title.casefold().replace("-", " ").replace("_", " ").split())
 
 
 def _rows(path: Path, delimiter: str) -> Iterator[tuple[int, list[str]]]:

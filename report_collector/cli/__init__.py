@@ -1,0 +1,34 @@
+"""The `ipa-collector` command. Each subcommand imports what it needs, so all start quickly."""
+
+import signal
+import sys
+from io import TextIOWrapper
+
+import typer
+
+from protos.command_line import run
+from report_collector.cli import joining, queries, trying
+
+app = typer.Typer(
+    help="Ask three helpers which ads led to conversions, without anyone learning who did what.",
+    no_args_is_help=True,
+    add_completion=False,
+)
+app.command()(trying.demo)
+app.command()(queries.query)
+app.command()(queries.result)
+app.command()(queries.status)
+app.command()(queries.cancel)
+app.command()(queries.budget)
+app.command()(joining.init)
+app.command()(joining.refresh)
+app.command()(trying.encrypt)
+app.command()(trying.simulate)
+
+
+def main() -> None:
+    # Unwind as for Ctrl-C, so that uploads are cancelled and nothing is left behind.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, TextIOWrapper):  # a paid-for result must print in any locale
+        sys.stdout.reconfigure(encoding="utf-8", newline="\n")
+    run(app)
