@@ -18,6 +18,7 @@ from helper.service.link_tables import Screening
 from helper.service.queries import Query
 from helper.service.state import HelperState
 from helper.service.token_store import Names, places_in
+from protos.drops import reason_name
 from protos.errors import UploadAgain
 from protos.payload import SharePair
 from protos.report_list import ReportList
@@ -65,7 +66,7 @@ def admit(
     collector = state.collectors.named(query.collector)
     drops = _drops(screening.verdicts)
     claims = (
-        f"{rules.reason_name(drop.reason)} ({len(drop.token_indexes):,} tokens at "
+        f"{reason_name(drop.reason)} ({len(drop.token_indexes):,} tokens at "
         f"{state.network.helpers[drop.helper].origin})"
         for drop in drops
     )

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from helper.service.collectors import Collector
 from helper.service.state import HelperState
+from protos.drops import reason_name
 from protos.errors import InvalidInput, TooManyDropped, WrongFanOut
 from protos.parameters import QueryParameters, check_limit
 from protos.token import DEVICE_PROVIDER, Labels
@@ -89,10 +90,6 @@ def check_fan_out(site: str, groups: Groups, kept: Counts, spare: Counts | int =
             f"wrong fan-out: all sources or all triggers must come from {site}, the site that "
             f"pays, but there are sources from {source} and triggers from {trigger}"
         )
-
-
-def reason_name(reason: int) -> str:
-    return pb.DropReason.Name(Reason(reason)).removeprefix("DROP_REASON_").lower()
 
 
 def refuse_if_hopeless(
