@@ -15,11 +15,14 @@ if TYPE_CHECKING:
     from protos.errors import IpaError as IpaError
     from report_collector.collector import Collector as Collector
     from report_collector.encrypt import encrypt_file as encrypt_file
+    from report_collector.ingestion import ingest as ingest
+    from report_collector.ingestion import prune as prune
     from report_collector.inquiries import Budget as Budget
     from report_collector.inquiries import HelperStatus as HelperStatus
     from report_collector.inquiries import Status as Status
     from report_collector.progress import Progress as Progress
     from report_collector.query import Query as Query
+    from report_collector.reading import Reading as Reading
     from report_collector.result import Cost as Cost
     from report_collector.result import Drop as Drop
     from report_collector.result import Result as Result
@@ -31,6 +34,9 @@ _HOMES = {
     "IpaError": "protos.errors",
     "Collector": ".collector",
     "encrypt_file": ".encrypt",
+    "ingest": ".ingestion",
+    "prune": ".ingestion",
+    "Reading": ".reading",
     "Progress": ".progress",
     "Query": ".query",
     "simulate_traffic": ".simulate",

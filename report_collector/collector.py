@@ -15,13 +15,12 @@ from protos.errors import InvalidInput, IpaError, UploadAgain
 from protos.network import Network
 from protos.sites import registrable_domain
 from report_collector.credentials import Credentials
-from report_collector.database import Database, scratch_database
-from report_collector.events import read_events
+from report_collector.database import scratch_database
 from report_collector.exchange import Exchange
 from report_collector.helpers import Helpers
 from report_collector.inquiries import Budget, Status, ask_budget, ask_status, ask_to_cancel
 from report_collector.journal import Entry, Journal, Started
-from report_collector.prepare import Prepared, prepare
+from report_collector.prepare import Prepared, read_and_prepare
 from report_collector.progress import Progress
 from report_collector.query import Query, duration_seconds
 from report_collector.result import Result, combine
@@ -52,7 +51,7 @@ class Collector:
         """Run a new query, which spends its epsilon in every epoch among its reports."""
         query_id = _new_id()
         with scratch_database() as database, self._run(query_id, progress, timeout) as run:
-            prepared = _read(database, query, run.progress)
+            prepared = read_and_prepare(database, query, run.progress)
             with self._journal.new(query_id) as entry:
                 entry.record_attempt(query_id, query)
                 run.progress.query_id(query_id)
@@ -73,7 +72,7 @@ class Collector:
             ask_to_cancel(run.helpers, query_id, entry.attempt_id())
             query = entry.query()
             with scratch_database() as database:
-                prepared = _read(database, query, run.progress)
+                prepared = read_and_prepare(database, query, run.progress)
                 return run.from_upload(entry, query, prepared, _new_attempt(entry, query))
 
     def result(
@@ -178,12 +177,6 @@ class _Run:
                 entry.record_refusal(str(error))
             raise
         return self.from_start(Started(attempt_id, prepared.legend, link_reused))
-
-
-def _read(database: Database, query: Query, progress: Progress) -> Prepared:
-    events = read_events(database, query, progress)
-    progress.stage("order", 0)
-    return prepare(database, query, events)
 
 
 def _new_attempt(entry: Entry, query: Query) -> str:

@@ -31,7 +31,7 @@ from report_collector.database import (
     scratch_database,
     scratch_file,
 )
-from report_collector.table_files import plain_name
+from report_collector.reading import plain_name
 
 FORMAT_VERSION = 1
 SEGMENT_EVENTS = 100_000

@@ -95,6 +95,9 @@ class Entry:
                 for labels, tokens, sources, triggers in fields["groups"]
             ],
             reports=reports,
+            impressions=fields["impressions"],
+            costs=fields["costs"],
+            skipped=[tuple(drop) for drop in fields["skipped"]],
         )
         return Started(attempt_id, legend, fields["link_reused"])
 

@@ -4,15 +4,19 @@ Field widths follow from the query alone, so they tell the helpers nothing about
 one exception is a span of more than 2^23 seconds (97 days), which widens the times.
 """
 
+import secrets
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
+import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
 from protos.epsilon import epsilon_units
-from protos.errors import TooManyDropped
+from protos.errors import BudgetSpent, InvalidInput, TooManyDropped
 from protos.keystream import Words
 from protos.parameters import (
     MAX_BREAKDOWNS,
@@ -24,12 +28,13 @@ from protos.parameters import (
 from protos.payload import PayloadLayout
 from protos.report_list import REPORT_DTYPE, ReportList
 from protos.sites import registrable_domain
-from protos.token import DEVICE_PROVIDER
+from protos.token import DEVICE_PROVIDER, Labels
 from protos.v1.collector_pb2 import TokenGroup
 from report_collector.database import Database, one_row
-from report_collector.events import TOKEN, Events
+from report_collector.events import TOKEN, Events, read_events
+from report_collector.progress import Progress
 from report_collector.query import MAX_SECONDS, Query
-from report_collector.token_table import TokenTable
+from report_collector.token_table import CHANGED, TokenTable, read_tokens
 
 MIN_TIME_BITS = 23
 
@@ -46,6 +51,9 @@ class Legend:
     malformed: tuple[int, int]  # sources and triggers whose token doesn't parse
     groups: list[TokenGroup]
     reports: NDArray[np.uint32]
+    impressions: list[int]  # active sources of each breakdown key
+    costs: list[float] | None  # and the sum of their cost column
+    skipped: list[tuple[str, int, int]]  # by site, sources and triggers from skipped epochs
 
 
 @dataclass(frozen=True)
@@ -54,19 +62,70 @@ class Prepared:
     tokens: TokenTable
     report_list: ReportList
     payload: Words = field(repr=False)
+    span_seconds: int  # from the earliest report to the latest
 
 
-def prepare(database: Database, query: Query, events: Events) -> Prepared:
+def read_and_prepare(
+    database: Database,
+    query: Query,
+    progress: Progress | None = None,
+    skip_epochs: Collection[int] = (),
+) -> Prepared:
+    """All that a collector does before it calls a helper, in a database of its own."""
+    progress = progress or Progress()
+    key = quick_key
+    while True:
+        events = read_events(database, query, progress, key)
+        progress.stage("order", 0)
+        try:
+            groups = read_tokens(database, events.tokens, key("token"))
+        except (duckdb.IOException, duckdb.InvalidInputException):
+            raise InvalidInput(CHANGED) from None
+        if groups is not None:
+            return _prepare(database, query, events, groups, _skip(database, skip_epochs))
+        key = partial(_salted_key, secrets.token_hex(16))
+
+
+def quick_key(token: str) -> str:
+    return f"hash({token})"
+
+
+def _salted_key(salt: str, token: str) -> str:
+    """For when two tokens share a quick key, by chance or because a site made them to."""
+    return f"('0x' || left(sha256('{salt}' || {token}), 16))::UBIGINT"
+
+
+def _skip(database: Database, epochs: Collection[int]) -> list[tuple[str, int, int]]:
+    if not epochs:
+        return []
+    spent = f"tokens JOIN groups USING (labels) WHERE epoch IN ({', '.join(map(str, epochs))})"
+    skipped = database.execute(f"""
+        SELECT site, count(*) FILTER (NOT is_trigger), count(*) FILTER (is_trigger)
+        FROM events JOIN (SELECT key, site FROM {spent}) USING (key) GROUP BY site ORDER BY site
+        """).fetchall()
+    database.execute(f"DELETE FROM events WHERE key IN (SELECT key FROM {spent})")
+    if skipped and not one_row(database, "SELECT count(*) FROM events")[0]:
+        raise BudgetSpent("every report is from an epoch whose budget is spent; lower --epsilon")
+    return skipped
+
+
+def _prepare(
+    database: Database,
+    query: Query,
+    events: Events,
+    groups: list[Labels],
+    skipped: list[tuple[str, int, int]],
+) -> Prepared:
     total, triggers = one_row(database, "SELECT count(*), count(*) FILTER (is_trigger) FROM events")
     check_limit("reports", total, MAX_REPORTS)
-    breakdowns = _number_distinct(database, "breakdowns", events.labels, "NOT is_trigger")
+    breakdowns = _number_distinct(database, "breakdowns", events.labels, "active")
     check_limit("breakdowns", breakdowns, MAX_BREAKDOWNS)
     constraints = _number_distinct(database, "constraints", ["constraint_label"], "true")
     check_limit("constraints", constraints, MAX_CONSTRAINTS)
 
-    tokens = TokenTable.of_events(database)
+    tokens = TokenTable.of_events(database, groups)
     rows = _in_order(database, events)
-    labels = database.execute("SELECT * EXCLUDE (key) FROM breakdowns ORDER BY key").fetchnumpy()
+    labels = database.execute("FROM breakdowns ORDER BY number").fetchnumpy()
     database.execute("DROP TABLE events")
     report_list = _report_list(tokens, rows["report"].astype(REPORT_DTYPE, copy=False))
 
@@ -93,8 +152,8 @@ def prepare(database: Database, query: Query, events: Events) -> Prepared:
             "constraint_bits": 0
             if query.constraint is None
             else (MAX_CONSTRAINTS - 1).bit_length(),
-            "max_dropped_sources": _drops_left(query, "sources", total - triggers, malformed[0]),
-            "max_dropped_triggers": _drops_left(query, "triggers", triggers, malformed[1]),
+            "max_dropped_sources": drops_left(query, "sources", total - triggers, malformed[0]),
+            "max_dropped_triggers": drops_left(query, "triggers", triggers, malformed[1]),
         },
         "the query",
     )
@@ -105,7 +164,7 @@ def prepare(database: Database, query: Query, events: Events) -> Prepared:
             "constraint": constraint,
             "expiry": expiries,
             "breakdown": rows["breakdown_key"].astype(np.uint64),
-            "active": np.broadcast_to(np.uint64(1), len(values)),
+            "active": rows["active"].astype(np.uint64),
         },
         trigger={"constraint": constraint, "time": times, "value": values},
     )
@@ -118,18 +177,23 @@ def prepare(database: Database, query: Query, events: Events) -> Prepared:
         malformed=malformed,
         groups=list(report_list.groups),
         reports=report_list.reports,
+        impressions=labels["events"].tolist(),
+        costs=None if query.cost_column is None else labels["cost"].tolist(),
+        skipped=skipped,
     )
-    return Prepared(legend, tokens, report_list, payload)
+    span = int(np.ptp(rows["second"])) if len(values) else 0
+    return Prepared(legend, tokens, report_list, payload, span)
 
 
 def _number_distinct(database: Database, table: str, columns: list[str], condition: str) -> int:
-    """Make a table that gives each distinct value a `key`, in the order of their text."""
+    """Make a table that gives each distinct value a `number`, in the order of their text."""
     names = ", ".join(columns)
     (count,) = one_row(
         database,
         f"""CREATE TABLE {table} AS
-        SELECT {names}, (row_number() OVER (ORDER BY {names}) - 1)::UINTEGER AS key
-        FROM (SELECT DISTINCT {names} FROM events WHERE {condition})""",
+        SELECT {names}, (row_number() OVER (ORDER BY {names}) - 1)::UINTEGER AS number,
+               count(*) AS events, sum(cost) AS cost
+        FROM events WHERE {condition} GROUP BY {names}""",
     )
     return int(count)
 
@@ -139,10 +203,10 @@ def _in_order(database: Database, events: Events) -> dict[str, NDArray[Any]]:
     the helpers, so the report list depends neither on them nor on the order of the files."""
     columns = database.execute(f"""
         SELECT (2 * token_index + is_trigger::INTEGER)::UINTEGER AS report,
-               second, constraints.key AS constraint_key,
-               coalesce(breakdowns.key, 0) AS breakdown_key, steps
+               second, active, constraints.number AS constraint_key,
+               coalesce(breakdowns.number, 0) AS breakdown_key, steps
         FROM events
-            JOIN ranked_tokens USING (token)
+            JOIN token_numbers USING (key)
             JOIN constraints USING (constraint_label)
             LEFT JOIN breakdowns USING ({", ".join(events.labels)})
         ORDER BY constraint_key, second, fraction, is_trigger, tie_rank, breakdown_key, steps
@@ -174,7 +238,7 @@ def _times(seconds: NDArray[np.int64], window: int | None) -> tuple[int, Words, 
     return bits, times, np.minimum(times + np.uint64(window), np.uint64(2**bits - 1))
 
 
-def _drops_left(query: Query, kind: str, reports: int, malformed: int) -> int:
+def drops_left(query: Query, kind: str, reports: int, malformed: int) -> int:
     allowed = query.allowed_drops(reports)
     if malformed > allowed:
         raise TooManyDropped(

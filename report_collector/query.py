@@ -1,12 +1,10 @@
 """What a collector asks, in its own words and units."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from datetime import timedelta
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -14,52 +12,60 @@ from protos.epsilon import epsilon_units
 from protos.errors import InvalidInput, LimitExceeded
 from protos.parameters import MAX_AMOUNT, MAX_TIME_BITS, check_limit
 from protos.sites import registrable_domain
-from report_collector.cells import MAX_RESOLUTION_PLACES
+from report_collector.amounts import MAX_RESOLUTION_PLACES
+from report_collector.reading import File, Files, Reading, Texts, listed, paths_of
+from report_collector.selection import Filter, Moment, second_of
+from report_collector.selection import duration_seconds as duration_seconds
 
 Number = Decimal | int | float | str
-File = str | PathLike[str]
 
 DEFAULT_RESOLUTION = Decimal("0.01")
 MAX_RESOLUTION = 10**9
 MAX_SECONDS = 2**MAX_TIME_BITS - 1
-_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Query:
+class Query(Reading):
     """A last-touch query. Each field is the option of that name in docs/commands.md.
 
     Raises InvalidInput or LimitExceeded as soon as it is made, before any file is read.
     """
 
     site: str
-    sources: File | Sequence[File]
-    triggers: File | Sequence[File]
+    sources: Files = ()
+    triggers: Files = ()
+    store: File | None = None
+    since: Moment | None = None
+    until: Moment | None = None
+    where: Texts = ()
+    trigger_where: Texts = ()
     cap: Number
     epsilon: Number
-    by: str | Sequence[str] = ()
+    by: Texts = ()
     constraint: str | None = None
     window: str | timedelta | None = None
     count: bool = False
     resolution: Number | None = None
-    decimal_mark: str | None = None
+    cost_column: str | None = None
+    skip_spent_epochs: bool = False
     max_dropped: int | str = "1%"
     provider: str | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         registrable_domain(self.site)
+        Filter([*listed(self.where), *listed(self.trigger_where)])
+        self.time_range()
         epsilon_units(self.epsilon)
         self.allowed_drops(0)
         check_limit("window (in seconds)", self.window_seconds or 0, MAX_SECONDS)
         for name, files in (("sources", self.source_files), ("triggers", self.trigger_files)):
-            if not files:
-                raise InvalidInput(f"a query needs at least one file of {name}")
-            if len({file.resolve() for file in files}) < len(files):
-                raise InvalidInput(f"a file of {name} is named twice, which would count it twice")
+            if self.store is None and not files:
+                raise InvalidInput(f"a query needs at least one file of {name}, or a store")
+            if self.store is not None and files:
+                raise InvalidInput(f"a query reads a store or files; ingest the {name} first")
         if len(set(self.breakdown_columns)) < len(self.breakdown_columns):
             raise InvalidInput("a breakdown column is named twice")
-        if self.decimal_mark not in (None, ".", ","):
-            raise InvalidInput(f"the decimal mark must be '.' or ',', not {self.decimal_mark!r}")
         if self.cap_steps < 1:
             raise InvalidInput(f"the cap must be at least one step of {self.step}, not {self.cap}")
         if self.cap_steps % self.coarsening or self.cap_steps // self.coarsening > MAX_AMOUNT:
@@ -67,15 +73,31 @@ class Query:
 
     @property
     def source_files(self) -> list[Path]:
-        return _paths(self.sources)
+        return paths_of(self.sources)
 
     @property
     def trigger_files(self) -> list[Path]:
-        return _paths(self.triggers)
+        return paths_of(self.triggers)
 
     @property
     def breakdown_columns(self) -> tuple[str, ...]:
-        return (self.by,) if isinstance(self.by, str) else tuple(self.by)
+        return tuple(listed(self.by))
+
+    @property
+    def source_filter(self) -> Filter:
+        return Filter(self.where)
+
+    @property
+    def trigger_filter(self) -> Filter:
+        return Filter(self.trigger_where)
+
+    def time_range(self) -> tuple[int | None, int | None]:
+        """The first Unix second of the range, and the first after it."""
+        since = None if self.since is None else second_of(self.since, self.zone())
+        until = None if self.until is None else second_of(self.until, self.zone(), end_of_day=True)
+        if since is not None and until is not None and since >= until:
+            raise InvalidInput(f"--since {self.since} is not before --until {self.until}")
+        return since, until
 
     @property
     def window_seconds(self) -> int | None:
@@ -86,7 +108,7 @@ class Query:
         """What values and the cap are rounded to."""
         if self.resolution is None:
             return DEFAULT_RESOLUTION
-        step = _number("the resolution", self.resolution)
+        step = plain_number("the resolution", self.resolution)
         if not 0 < step <= MAX_RESOLUTION or step != round(step, MAX_RESOLUTION_PLACES):
             raise InvalidInput(
                 f"the resolution must be above 0 and at most {MAX_RESOLUTION:,}, with at most "
@@ -96,7 +118,9 @@ class Query:
 
     @property
     def cap_steps(self) -> int:
-        return int(Fraction(_number("the cap", self.cap)) / Fraction(self.step) + Fraction(1, 2))
+        return int(
+            Fraction(plain_number("the cap", self.cap)) / Fraction(self.step) + Fraction(1, 2)
+        )
 
     @property
     def coarsening(self) -> int:
@@ -125,35 +149,20 @@ class Query:
 
     def to_fields(self) -> dict[str, Any]:
         """Plain values from which `Query(**fields)` makes the same query in any folder."""
-        plain = {field.name: getattr(self, field.name) for field in fields(self)} | {
+        plain = {field.name: getattr(self, field.name) for field in fields(self)}
+        for name in ("cap", "epsilon", "resolution", "since", "until"):
+            plain[name] = None if plain[name] is None else str(plain[name])
+        plain |= {name: listed(plain[name]) for name in ("by", "columns", "where", "trigger_where")}
+        plain |= {
             "sources": [str(file.absolute()) for file in self.source_files],
             "triggers": [str(file.absolute()) for file in self.trigger_files],
-            "by": list(self.breakdown_columns),
-            "cap": str(self.cap),
-            "epsilon": str(self.epsilon),
+            "store": None if self.store is None else str(Path(self.store).absolute()),
             "window": None if self.window is None else f"{self.window_seconds}s",
-            "resolution": None if self.resolution is None else str(self.resolution),
         }
-        return {name: value for name, value in plain.items() if value is not None}
+        return {name: value for name, value in plain.items() if value not in (None, [])}
 
 
-def duration_seconds(duration: str | timedelta) -> int:
-    """Whole seconds, rounded down."""
-    if isinstance(duration, timedelta):
-        if duration >= timedelta():
-            return duration // timedelta(seconds=1)
-    elif parts := re.fullmatch(
-        r"([0-9]{1,18}(?:\.[0-9]{1,18})?) ?([smhdw])", str(duration).strip()
-    ):
-        return int(Fraction(parts[1]) * _SECONDS_IN[parts[2]])
-    raise InvalidInput(f"a duration is like 90s, 30m, 12h, 7d or 4w, not '{duration}'")
-
-
-def _paths(files: File | Sequence[File]) -> list[Path]:
-    return [Path(files)] if isinstance(files, str | PathLike) else [Path(file) for file in files]
-
-
-def _number(name: str, number: Number) -> Decimal:
+def plain_number(name: str, number: Number) -> Decimal:
     try:
         amount = Decimal(str(number))
     except InvalidOperation:

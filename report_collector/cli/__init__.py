@@ -7,7 +7,7 @@ from io import TextIOWrapper
 import typer
 
 from protos.command_line import run
-from report_collector.cli import joining, queries, trying
+from report_collector.cli import joining, queries, storing, trying
 
 app = typer.Typer(
     help="Ask three helpers which ads led to conversions, without anyone learning who did what.",
@@ -20,6 +20,8 @@ app.command()(queries.result)
 app.command()(queries.status)
 app.command()(queries.cancel)
 app.command()(queries.budget)
+app.command()(storing.ingest)
+app.command()(storing.prune)
 app.command()(joining.init)
 app.command()(joining.refresh)
 app.command()(trying.encrypt)

@@ -57,6 +57,7 @@ query_options = {
     "max_dropped": _text(
         "N or N%", "Spend nothing if more of the sources, or of the triggers, are dropped.", "1%"
     ),
+    "cost_column": _text("COLUMN", "The sources' column of what each one cost."),
     "provider": _text("ORIGIN", "Whose match keys to use, if tokens differ."),
     "sources": _texts("FILE", "Impressions or clicks: a file or a quoted glob.", panel=_EVENTS),
     "triggers": _texts("FILE", "Conversions: a file or a quoted glob.", panel=_EVENTS),

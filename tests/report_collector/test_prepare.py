@@ -5,13 +5,12 @@ import random
 import numpy as np
 import pytest
 
-from protos.errors import InvalidInput, LimitExceeded
+from protos.errors import BudgetSpent, InvalidInput, LimitExceeded
 from protos.parameters import MAX_CONSTRAINTS
 from protos.token import Labels, Token, token_name, token_text
-from report_collector import Progress, Query
+from report_collector import Query, prepare
 from report_collector.database import scratch_database
-from report_collector.events import read_events
-from report_collector.prepare import prepare
+from report_collector.prepare import read_and_prepare
 from tests.support.report_files import write_reports
 
 CHANCE = random.Random(1)
@@ -27,12 +26,12 @@ ONE = TOKENS[0]
 def prepared(tmp_path):
     with scratch_database() as database:
 
-        def run(sources, triggers, **changes):
+        def run(sources, triggers, skip=(), **changes):
             defaults = {"site": "shop.example", "by": "campaign", "cap": 100, "epsilon": 1}
             query = Query(**defaults | write_reports(tmp_path, sources, triggers) | changes)
             for (table,) in database.execute("SELECT table_name FROM duckdb_tables").fetchall():
                 database.execute(f"DROP TABLE {table}")
-            return prepare(database, query, read_events(database, query, Progress()))
+            return read_and_prepare(database, query, skip_epochs=skip)
 
         yield run
 
@@ -97,3 +96,32 @@ def test_a_large_cap_is_counted_in_whole_numbers_only_if_nothing_is_lost(prepare
     assert (legend.unit, legend.parameters.cap) == (1, 2**32 - 1)
     with pytest.raises(LimitExceeded, match="--resolution"):
         prepared([], [(ONE, 1, "7.01")], cap=2**32 - 1)
+
+
+def test_tokens_that_share_a_quick_key_stay_apart(prepared, monkeypatch):
+    sources = [(token, 1, "a") for token in TOKENS[:50]]
+    expected = prepared(sources, []).report_list.digest()
+    monkeypatch.setattr(prepare, "quick_key", lambda token: f"hash({token}) % 7")
+    assert prepared(sources, []).report_list.digest() == expected
+
+
+def test_a_file_that_changes_between_the_passes_is_refused(prepared, tmp_path, monkeypatch):
+    read_tokens = prepare.read_tokens
+
+    def after_a_rewrite(*arguments):
+        write_reports(tmp_path, [(TOKENS[1], 1, "a")], [])
+        return read_tokens(*arguments)
+
+    monkeypatch.setattr(prepare, "read_tokens", after_a_rewrite)
+    with pytest.raises(InvalidInput, match="changed"):
+        prepared([(ONE, 1, "a")], [], max_dropped="100%")
+
+
+def test_skipped_epochs_leave_the_list_and_are_counted(prepared):
+    sources = [(TOKENS[0], 1, "old", 1), (TOKENS[1], 1, "new", "$2.50"), (TOKENS[1], 2, "new", 1)]
+    legend = prepared(sources, [(TOKENS[5], 3, 1)], skip={2900}, cost_column="product").legend
+    assert legend.skipped == [("news.example", 1, 0), ("shop.example", 0, 1)]
+    assert (legend.labels, legend.impressions, legend.costs) == ([["new"]], [2], [3.5])
+    assert (len(legend.groups), legend.malformed) == (1, (0, 0))
+    with pytest.raises(BudgetSpent):
+        prepared(sources, [], skip={2900, 2901})
