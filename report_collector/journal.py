@@ -63,7 +63,10 @@ class Entry:
         return str(self._read_note()["attempt_id"])
 
     def query(self) -> Query:
-        return Query(**self._read_note()["query"])
+        return Query(**self.asked())
+
+    def asked(self) -> dict[str, Any]:
+        return dict(self._read_note()["query"])
 
     def record_start(self, legend: Legend, link_reused: bool) -> None:
         fields = vars(legend) | {

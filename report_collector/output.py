@@ -6,14 +6,19 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from decimal import Decimal
+from itertools import chain, repeat
 from typing import TextIO
 
+import numpy as np
 from rich.cells import cell_len
 
 from protos.command_line import printable
 from protos.epochs import epoch_start
 from protos.token import DEVICE_PROVIDER
+from report_collector.figures import NOISE, Analysis, charge_text, drop_table
+from report_collector.html_report import write_html
 from report_collector.inquiries import Budget, Status
+from report_collector.past_results import PastResult
 from report_collector.result import Result
 
 JSON_FORMAT_VERSION = 1
@@ -21,25 +26,39 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def write_table(result: Result, out: TextIO) -> None:
-    write_columns(
-        [*result.columns, result.measure, "95% low", "95% high"],
-        (
-            [*row.breakdown.values(), f"{row.value:,f}", f"{row.low:,f}", f"{row.high:,f}"]
-            for row in result.rows
-        ),
-        len(result.columns),
-        out,
-    )
+    """Best row first."""
+    analysis = Analysis(result)
+    columns = analysis.readable_columns(analysis.order)
+    if analysis.mostly_noise.any():
+        columns.append(
+            ("note", np.where(analysis.mostly_noise[analysis.order], NOISE, "").tolist())
+        )
+    header, cells = zip(*columns, strict=True)
+    labels = analysis.labels(analysis.order)
+    _write_aligned([*result.columns, *header], [*labels, *cells], len(labels), out)
 
 
 def write_csv(result: Result, out: TextIO) -> None:
+    columns = _plain_columns(result, missing="")
+    # A breakdown column may itself be called `value` or `spend`.
+    names = [f"by_{name}" if name.lower() in columns else name for name in result.columns]
     # Naming both line ends as the terminator makes the writer quote a label that has either.
     writer = csv.writer(out, lineterminator="\r\n")
-    writer.writerow([*map(_inert, result.columns), "value", "low", "high"])
-    writer.writerows(
-        [*map(_inert, row.breakdown.values()), f"{row.value:f}", f"{row.low:f}", f"{row.high:f}"]
-        for row in result.rows
-    )
+    writer.writerow([*map(_inert, names), *columns])
+    labels = (map(_inert, column) for column in result.labels)
+    writer.writerows(zip(*labels, *columns.values(), strict=True))
+
+
+def _plain_columns(result: Result, missing: str) -> dict[str, list[str]]:
+    analysis, columns = Analysis(result), {}
+    for figure in analysis.figures:
+        prefix = "" if figure.name == "value" else f"{figure.name}_"
+        names = figure.name, f"{prefix}low", f"{prefix}high"
+        for name, part in zip(names, figure.parts(), strict=False):
+            columns[name] = figure.plain(part, missing)
+    columns["rank"] = list(map(str, (np.argsort(analysis.order) + 1).tolist()))
+    columns["mostly_noise"] = np.where(analysis.mostly_noise, "true", "false").tolist()
+    return columns
 
 
 def write_json(result: Result, out: TextIO) -> None:
@@ -51,6 +70,7 @@ def write_json(result: Result, out: TextIO) -> None:
         "format": JSON_FORMAT_VERSION,
         "query_id": result.query_id,
         "site": result.site,
+        "finished": result.finished.isoformat(timespec="seconds"),
         "measure": result.measure,
         "cap": result.cap,
         "resolution": result.resolution,
@@ -70,11 +90,15 @@ def write_json(result: Result, out: TextIO) -> None:
         text = f"{value:f}" if isinstance(value, Decimal) else json.dumps(value)
         out.write(f'  "{name}": {text},\n')
     out.write('  "rows": [')
-    out.writelines(
-        f'{"," if number else ""}\n    {{"breakdown": {json.dumps(row.breakdown)}, '
-        f'"value": {row.value:f}, "low": {row.low:f}, "high": {row.high:f}}}'
-        for number, row in enumerate(result.rows)
+    columns = _plain_columns(result, missing="null")
+    breakdown, figures = (
+        ", ".join(f"{json.dumps(name).replace('%', '%%')}: %s" for name in names)
+        for names in (result.columns, columns)
     )
+    row = f'%s\n    {{"breakdown": {{{breakdown}}}, {figures}}}'
+    labels = (map(json.dumps, column) for column in result.labels)
+    commas = chain([""], repeat(","))
+    out.writelines(row % cells for cells in zip(commas, *labels, *columns.values(), strict=False))
     out.write("\n  ]\n}\n")
 
 
@@ -82,39 +106,44 @@ WRITERS: dict[str, Callable[[Result, TextIO], None]] = {
     "table": write_table,
     "json": write_json,
     "csv": write_csv,
+    "html": write_html,
 }
 
 
 def write_summary(result: Result, out: TextIO) -> None:
     """What was used, dropped and spent."""
-    epochs = ", ".join(map(str, result.charged_epochs))
-    charge = f"epsilon {result.epsilon:f} for each of the epochs {epochs}" if epochs else "nothing"
-    if len(result.charged_epochs) == 1:
-        charge = f"epsilon {result.epsilon:f} for epoch {epochs}"
     print(
-        f"Used {result.used:,} reports and dropped {sum(result.dropped.values()):,}. "
-        f"Charged {result.site} {charge}.\n"
+        f"{charge_text(result)}\n"
         f"Each total is within {result.margin:,f} of the true one 95% of the time.",
         file=out,
     )
     if result.drops:
-        write_columns(
-            ["dropped as", "by", "site", "sources", "triggers"],
-            (
-                [
-                    drop.reason,
-                    "all helpers"
-                    if len(drop.helpers) == 3
-                    else ", ".join(drop.helpers) or "collector",
-                    drop.site or "unknown",
-                    f"{drop.sources:,}",
-                    f"{drop.triggers:,}",
-                ]
-                for drop in result.drops
-            ),
-            3,
-            out,
-        )
+        write_columns(*drop_table(result), 3, out)
+
+
+def write_past_results(results: Sequence[PastResult], as_json: bool, out: TextIO) -> None:
+    if as_json:
+        rows = [asdict(kept) | {"finished": kept.finished.isoformat()} for kept in results]
+        fields = {"format": JSON_FORMAT_VERSION, "results": rows}
+        print(json.dumps(fields, indent=2, default="{:f}".format), file=out)
+        return
+    write_columns(
+        ["id", "finished (UTC)", "site", "measure", "by", "rows", "epsilon"],
+        (
+            [
+                kept.query_id,
+                f"{kept.finished:%F %R}",
+                kept.site,
+                ", ".join(kept.measures),
+                ", ".join(kept.columns),
+                f"{kept.rows:,}",
+                f"{kept.epsilon:f}",
+            ]
+            for kept in results
+        ),
+        5,
+        out,
+    )
 
 
 def write_statuses(statuses: Sequence[Status], as_json: bool, out: TextIO) -> None:
@@ -165,15 +194,26 @@ def write_columns(
     header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int, out: TextIO
 ) -> None:
     """Align the first `text_columns` to the left, and the numbers after them to the right."""
-    columns = []
-    for number, column in enumerate(zip(header, *rows, strict=True)):
-        cells = [printable(cell) for cell in column]
-        widths = [len(cell) if cell.isascii() else cell_len(cell) for cell in cells]
-        widest = max(widths)
+    _write_aligned(header, list(zip(*rows, strict=True)) or [()] * len(header), text_columns, out)
+
+
+def _write_aligned(
+    header: Sequence[str], columns: Sequence[Sequence[str]], text_columns: int, out: TextIO
+) -> None:
+    aligned = []
+    for number, (title, column) in enumerate(zip(header, columns, strict=True)):
+        cells = [title, *column]
         pad = str.ljust if number < text_columns else str.rjust
-        padded = [pad(c, widest + len(c) - width) for c, width in zip(cells, widths, strict=True)]
-        columns.append([padded[0], "-" * widest, *padded[1:]])
-    out.writelines("  ".join(cells) + "\n" for cells in zip(*columns, strict=True))
+        if (text := "".join(cells)).isascii() and text.isprintable():
+            widest = max(map(len, cells))
+            padded = list(map(pad, cells, repeat(widest)))
+        else:
+            cells = list(map(printable, cells))
+            widest = max(widths := list(map(cell_len, cells)))
+            padded = [pad(c, widest + len(c) - w) for c, w in zip(cells, widths, strict=True)]
+        padded.insert(1, "-" * widest)
+        aligned.append(padded)
+    out.writelines("  ".join(cells) + "\n" for cells in zip(*aligned, strict=True))
 
 
 def _inert(label: str) -> str:

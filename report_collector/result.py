@@ -1,23 +1,27 @@
 """A query's result, and how it is put together from three answers that must agree."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from decimal import Context, Decimal
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from protos.epsilon import format_epsilon
+from protos.epsilon import UNITS_PER_EPSILON, format_epsilon
 from protos.errors import VerificationFailed
 from protos.report_list import NAME_DTYPE, ReportList
 from protos.token import Labels
 from protos.v1 import collector_pb2 as pb
 from report_collector.noise import noise_margin
 from report_collector.prepare import Legend
+from report_collector.ranking import Floats, Integers, corrected_totals
 
 MALFORMED = "malformed_token"
+SPENT_EPOCH = "spent_epoch"
 # Wide enough for any 64-bit total in any unit, whatever the caller's own context is.
-_EXACT = Context(prec=60)
+EXACT = Context(prec=60)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,22 +53,83 @@ class Cost:
     rounds: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
+class Measure:
+    """One noised total for each row, in steps of `unit`."""
+
+    name: str  # "value" or "count"
+    unit: Decimal
+    cap_steps: int
+    epsilon_units: int
+    totals: Integers
+
+    @cached_property
+    def margin_steps(self) -> int:
+        return noise_margin(self.cap_steps, self.epsilon_units)
+
+    @property
+    def interval(self) -> tuple[Integers, Integers]:
+        return self.totals - self.margin_steps, self.totals + self.margin_steps
+
+    def amount(self, steps: int) -> Decimal:
+        return EXACT.multiply(steps, self.unit)
+
+    def corrected(self, impressions: Integers) -> Integers:
+        scale = self.cap_steps * UNITS_PER_EPSILON / self.epsilon_units
+        if not self.margin_steps:  # next to no noise, so nothing to correct
+            return self.totals
+        return corrected_totals(self.totals, impressions, self.cap_steps, scale)
+
+
+@dataclass(frozen=True, eq=False)
 class Result:
+    """Every column is in the order of the labels. `rows`, `cap`, `resolution` and `margin` speak
+    of the first measure."""
+
     query_id: str
     site: str
-    measure: str  # "value" or "count"
     columns: tuple[str, ...]
-    rows: list[Row]  # in the order of their labels
-    cap: Decimal
-    resolution: Decimal
-    margin: Decimal  # the noise is within this, either way, 95% of the time
+    labels: list[list[str]]  # for each of `columns`
+    measures: tuple[Measure, ...]
+    impressions: Integers
+    spend: Floats | None  # NaN for a row whose spend is not known
     epsilon: Decimal
     charged_epochs: tuple[int, ...]
     used: int
     drops: list[Drop]
     link_reused: bool
     cost: Cost
+    finished: datetime = field(default_factory=lambda: datetime.now(UTC))
+    asked: Mapping[str, object] = field(default_factory=dict)  # the query's options
+
+    def breakdowns(self) -> Iterable[tuple[str, ...]]:
+        return zip(*self.labels, strict=True) if self.columns else [()] * len(self.impressions)
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        first = self.measures[0]
+        amounts = (map(first.amount, part.tolist()) for part in (first.totals, *first.interval))
+        return [
+            Row(dict(zip(self.columns, breakdown, strict=True)), *row)
+            for breakdown, *row in zip(self.breakdowns(), *amounts, strict=True)
+        ]
+
+    @property
+    def measure(self) -> str:
+        return self.measures[0].name
+
+    @property
+    def resolution(self) -> Decimal:
+        return self.measures[0].unit
+
+    @property
+    def cap(self) -> Decimal:
+        return self.measures[0].amount(self.measures[0].cap_steps)
+
+    @property
+    def margin(self) -> Decimal:
+        """The noise is within this, either way, 95% of the time."""
+        return self.measures[0].amount(self.measures[0].margin_steps)
 
     @property
     def dropped(self) -> dict[str, int]:
@@ -82,34 +147,24 @@ def combine(
     origins: Sequence[str],
     link_reused: bool,
 ) -> Result:
-    parameters, unit = legend.parameters, legend.unit
+    parameters = legend.parameters
     totals = _agreed_totals(answers, origins, parameters.breakdowns)
-    margin = noise_margin(parameters.cap, parameters.epsilon_units)
-    labels = zip(*legend.labels, strict=True) if legend.columns else [()] * len(totals)
-    amount = _EXACT.multiply
-    rows = [
-        Row(
-            dict(zip(legend.columns, breakdown, strict=True)),
-            amount(total, unit),
-            amount(total - margin, unit),
-            amount(total + margin, unit),
-        )
-        for breakdown, total in zip(labels, totals.tolist(), strict=True)
-    ]
+    name = "count" if legend.counts_triggers else "value"
+    measure = Measure(name, legend.unit, parameters.cap, parameters.epsilon_units, totals)
     drops = _helpers_drops(legend, answers[0].drops, origins)
     used = len(legend.reports) - sum(drop.sources + drop.triggers for drop in drops)
+    drops += [Drop(SPENT_EPOCH, (), *skipped) for skipped in legend.skipped]
     if any(legend.malformed):
         drops.insert(0, Drop(MALFORMED, (), None, *legend.malformed))
     costs = [answer.cost for answer in answers]
     return Result(
         query_id=query_id,
         site=parameters.site,
-        measure="count" if legend.counts_triggers else "value",
         columns=legend.columns,
-        rows=rows,
-        cap=amount(parameters.cap, unit),
-        resolution=unit,
-        margin=amount(margin, unit),
+        labels=legend.labels,
+        measures=(measure,),
+        impressions=np.array(legend.impressions, np.int64),
+        spend=None if legend.costs is None else np.array(legend.costs, np.float64),
         epsilon=Decimal(format_epsilon(parameters.epsilon_units)),
         charged_epochs=tuple(answers[0].charged_epochs),
         used=used,

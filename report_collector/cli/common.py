@@ -28,6 +28,7 @@ class Format(StrEnum):
     table = "table"
     json = "json"
     csv = "csv"
+    html = "html"
 
 
 class ListFormat(StrEnum):
