@@ -1,0 +1,47 @@
+"""What a query should take, going by the benchmark's workload and machine (docs/performance.md)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# Measured points of link plus query: events, seconds, and bytes between the helpers.
+_MEASURED = np.array(
+    [
+        (1, 0.2, 0.9e6),
+        (1_000, 0.3, 5.9e6),
+        (100_000, 1.5, 170e6),
+        (1_000_000, 8.0, 1000e6),
+    ]
+)
+_FURTHER_QUERY = 1 / 3  # of link plus query
+_SECONDS_A_BREAKDOWN = 25e-6
+_BYTES_A_BREAKDOWN = 1470
+_SECONDS_A_TOKEN = 38e-6 * 3 / 2  # three helpers open each one, on two cores
+
+
+@dataclass(frozen=True)
+class Estimate:
+    seconds: float
+    bytes_between_helpers: int
+
+
+def first_query(events: int, tokens: int, breakdowns: int) -> Estimate:
+    """On reports whose tokens the helpers have yet to open."""
+    return _estimate(events, 1, tokens, breakdowns)
+
+
+def further_query(events: int, breakdowns: int) -> Estimate:
+    """On reports that the helpers have linked already."""
+    return _estimate(events, _FURTHER_QUERY, 0, breakdowns)
+
+
+def _estimate(events: int, share: float, tokens: int, breakdowns: int) -> Estimate:
+    sizes, *costs = np.log(_MEASURED.T)
+    # Between the points, a power law; past the last, the same for each event as there.
+    scale = share * max(1, events / _MEASURED[-1, 0])
+    size = np.log(max(events, 1))
+    seconds, traffic = (float(scale * np.exp(np.interp(size, sizes, cost))) for cost in costs)
+    return Estimate(
+        seconds + tokens * _SECONDS_A_TOKEN + breakdowns * _SECONDS_A_BREAKDOWN,
+        round(traffic + breakdowns * _BYTES_A_BREAKDOWN),
+    )

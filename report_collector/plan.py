@@ -1,0 +1,223 @@
+"""What a query would use, drop, spend and take, found out for free.
+
+The files are read as for the query. The helpers are told only what the query would first tell
+them: its parameters, and how many reports and tokens each site and epoch has.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+
+from protos.drops import reason_name
+from protos.epochs import EPOCH_SECONDS
+from protos.epsilon import epsilon_units, format_epsilon
+from protos.errors import HelperUnavailable, InvalidInput, TooManyDropped, VerificationFailed
+from protos.parameters import MAX_AMOUNT
+from protos.payload import PayloadLayout, read_field
+from protos.sites import registrable_domain
+from protos.token import Labels
+from protos.v1 import collector_pb2 as pb
+from report_collector import cost_model
+from report_collector.advice import Advice, Setting, TokenTotals, advise, parse_target
+from report_collector.database import scratch_database
+from report_collector.helpers import Helpers
+from report_collector.inquiries import Budget, ask_budget
+from report_collector.prepare import Legend, Prepared, drops_left, read_and_prepare
+from report_collector.progress import Progress
+from report_collector.query import DEFAULT_RESOLUTION, Number, Query, duration_seconds, plain_number
+from report_collector.result import MALFORMED, SPENT_EPOCH
+from report_collector.spending import Recurrence, recurrence, spent_epochs, units_of
+
+Duration = str | timedelta
+_DAY = 86_400
+
+
+@dataclass(frozen=True)
+class Reports:
+    """Those of one site and epoch that share a fate. Malformed tokens have neither."""
+
+    site: str | None
+    epoch: int | None
+    dropped_as: str | None
+    sources: int
+    triggers: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    site: str
+    measure: str  # "value" or "count"
+    breakdowns: int
+    reports: list[Reports]
+    budgets: list[Budget]  # of the epochs that would be charged
+    advice: Advice
+    recurrence: Recurrence | None
+    first_query: cost_model.Estimate
+    further_query: cost_model.Estimate
+    link_reusable: bool
+    refusal: str | None  # why the query would not run with `advice.settings[0]`
+
+
+def make_plan(
+    helpers: Helpers,
+    network_id: str,
+    options: Mapping[str, Any],
+    progress: Progress | None,
+    target_error: Number | None = None,
+    every: Duration | None = None,
+    lookback: Duration | None = None,
+) -> Plan:
+    """`options` are the fields of a Query, of which cap and epsilon may be missing."""
+    step = plain_number("the resolution", options.get("resolution") or DEFAULT_RESOLUTION)
+    query = Query(**{"cap": step, "epsilon": 1, **options})
+    target = None if target_error is None else parse_target(target_error)
+    period, reach = (None if d is None else duration_seconds(d) for d in (every, lookback))
+    if period == 0 or (period is None and reach is not None):
+        raise InvalidInput("--lookback goes with --every, which must be a second or more")
+    budgets = ask_budget(helpers, registrable_domain(query.site))
+    if not budgets:
+        raise HelperUnavailable("the helpers have no epoch in common; their clocks must be wrong")
+
+    # With the values uncut and no limit on drops, so as to show what the real ones would do.
+    widest = replace(query, cap=MAX_AMOUNT * query.coarsening * query.step, max_dropped="100%")
+    with scratch_database() as database:
+        prepared = read_and_prepare(database, widest, progress)
+    legend = prepared.legend
+    labels = [Labels.parse(group.labels) for group in legend.groups]
+    request = pb.CreateQueryRequest(
+        network_id=network_id,
+        parameters=legend.parameters.to_proto(),
+        groups=legend.groups,
+        list_digest=prepared.report_list.digest(),
+    )
+    fates = _fates(_check(helpers, request), len(labels))
+
+    skipped: set[int] = set()
+    if query.skip_spent_epochs:
+        skipped = spent_epochs(budgets, options.get("epsilon", format_epsilon(1)))
+        fates = [
+            SPENT_EPOCH if g.epoch in skipped else f for g, f in zip(labels, fates, strict=True)
+        ]
+    epochs = {group.epoch for group, fate in zip(labels, fates, strict=True) if fate is None}
+    charged = [budget for budget in budgets if budget.epoch in epochs]
+
+    recurring = None
+    if period:
+        reach = _lookback(query, prepared, epochs) if reach is None else reach
+        counted = [b for b in budgets[:-1] if b.epoch not in skipped] + budgets[-1:]
+        recurring = recurrence(counted, period, reach, time.time())
+    advice = advise(
+        _token_totals(prepared, fates),
+        unit=legend.unit,
+        smallest_cap=max(int(1 / legend.unit), 1) if legend.counts_triggers else 1,
+        cap=query.cap_steps // query.coarsening if "cap" in options else None,
+        epsilon_units=epsilon_units(query.epsilon) if "epsilon" in options else None,
+        affordable_units=_affordable(charged or budgets[-1:], recurring),
+        target=target,
+    )
+
+    if skipped & {group.epoch for group in labels}:
+        del request.groups[:]
+        request.groups.extend(
+            g for g, f in zip(legend.groups, fates, strict=True) if f != SPENT_EPOCH
+        )
+    refusal, link_reusable = _verdict(helpers, request, query, legend, advice.settings[0])
+    kept = [group for group, fate in zip(legend.groups, fates, strict=True) if fate is None]
+    events, breakdowns = sum(g.sources + g.triggers for g in kept), legend.parameters.breakdowns
+    return Plan(
+        site=legend.parameters.site,
+        measure="count" if legend.counts_triggers else "value",
+        breakdowns=breakdowns,
+        reports=_reports(legend, labels, fates),
+        budgets=charged,
+        advice=advice,
+        recurrence=recurring,
+        first_query=cost_model.first_query(events, sum(g.tokens for g in kept), breakdowns),
+        further_query=cost_model.further_query(events, breakdowns),
+        link_reusable=link_reusable,
+        refusal=refusal,
+    )
+
+
+def _check(helpers: Helpers, request: pb.CreateQueryRequest) -> list[pb.CheckQueryResponse]:
+    return helpers.each(lambda helper: helper.call(helper.stub.CheckQuery, request))
+
+
+def _fates(answers: Sequence[pb.CheckQueryResponse], groups: int) -> list[str | None]:
+    """For each group, the lowest reason for which any helper would drop it."""
+    known = set(pb.DropReason.values())
+    if any(len(a.group_reasons) != groups or not known >= set(a.group_reasons) for a in answers):
+        raise VerificationFailed("a helper gave a malformed list of reasons to drop reports")
+    claims = zip(*(answer.group_reasons for answer in answers), strict=True)
+    return [reason_name(min(filter(None, claim))) if any(claim) else None for claim in claims]
+
+
+def _verdict(
+    helpers: Helpers, request: pb.CreateQueryRequest, query: Query, legend: Legend, setting: Setting
+) -> tuple[str | None, bool]:
+    """Why the query would be refused, if it would, and whether its reports are linked already."""
+    parameters = request.parameters
+    parameters.cap = int(setting.cap / legend.unit)
+    parameters.value_bits = parameters.cap.bit_length()
+    parameters.epsilon_units = epsilon_units(setting.epsilon)
+    try:
+        parameters.max_dropped_sources, parameters.max_dropped_triggers = (
+            drops_left(
+                query, kind, malformed + sum(getattr(g, kind) for g in request.groups), malformed
+            )
+            for kind, malformed in zip(("sources", "triggers"), legend.malformed, strict=True)
+        )
+    except TooManyDropped as refusal:
+        return str(refusal), False
+    if legend.groups and not request.groups:
+        return "every report is from an epoch whose budget is spent", False
+    answers = _check(helpers, request)
+    refusals = [answer.refusal.message for answer in answers if answer.HasField("refusal")]
+    links = {answer.link_id for answer in answers}
+    return refusals[0] if refusals else None, len(links) == 1 and links != {""}
+
+
+def _reports(
+    legend: Legend, labels: Sequence[Labels], fates: Sequence[str | None]
+) -> list[Reports]:
+    counts: dict[tuple[str, int, str], list[int]] = defaultdict(lambda: [0, 0])
+    for group, label, fate in zip(legend.groups, labels, fates, strict=True):
+        cell = counts[label.site, label.epoch, fate or ""]
+        cell[0] += group.sources
+        cell[1] += group.triggers
+    rows = [
+        Reports(site, epoch, fate or None, *cell)
+        for (site, epoch, fate), cell in sorted(counts.items())
+    ]
+    return rows + [Reports(None, None, MALFORMED, *legend.malformed)] * any(legend.malformed)
+
+
+def _token_totals(prepared: Prepared, fates: Sequence[str | None]) -> TokenTotals:
+    reports, parameters = prepared.report_list, prepared.legend.parameters
+    triggers = prepared.payload[reports.is_trigger]
+    values = read_field(triggers, PayloadLayout.of(parameters).trigger["value"])
+    totals = np.bincount(reports.token_indexes[reports.is_trigger], values, len(reports.names))
+    is_kept = np.array([fate is None for fate in fates], np.bool_)[reports.group_of_token]
+    return TokenTotals(totals[is_kept].astype(np.float64), parameters.breakdowns)
+
+
+def _lookback(query: Query, prepared: Prepared, epochs: set[int]) -> int:
+    """The query's range, or else as far as its timestamps or its tokens reach, in whole days."""
+    since, until = query.time_range()
+    if since is not None:
+        hours = round(((until or time.time()) - since) / 3600)
+        return max(-(-hours // 24), 1) * _DAY
+    between = (max(epochs) - min(epochs) - 1) * EPOCH_SECONDS if epochs else 0
+    return -(-max(prepared.span_seconds, between, 1) // _DAY) * _DAY
+
+
+def _affordable(charged: Sequence[Budget], recurring: Recurrence | None) -> int:
+    """The most epsilon to advise. If there is none now, the advice is for a fresh budget."""
+    if recurring:
+        return max(units_of(recurring.epsilon_from_now or recurring.epsilon), 1)
+    return max(units_of(min(b.available for b in charged) or charged[-1].allowance), 1)
