@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from protos.drops import reason_name
 from protos.epsilon import UNITS_PER_EPSILON, format_epsilon
 from protos.errors import VerificationFailed
 from protos.report_list import NAME_DTYPE, ReportList
@@ -226,7 +227,7 @@ def _helpers_drops(legend: Legend, claims: Sequence[pb.Drop], origins: Sequence[
         tokens = (reasons == reason) & (claimants == helpers)
         counts = np.zeros((len(sites), 2), np.int64)
         np.add.at(counts, site_of_group, reports.count_by_group(tokens[reports.token_indexes]))
-        name = pb.DropReason.Name(reason).removeprefix("DROP_REASON_").lower()
+        name = reason_name(reason)
         by = tuple(origin for position, origin in enumerate(origins) if helpers >> position & 1)
         drops += [
             Drop(name, by, site, sources, triggers)

@@ -6,6 +6,7 @@ that are kept, and a query is refused in advance only if no drops within its lim
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,7 @@ from protos.token import DEVICE_PROVIDER, Labels
 from protos.v1 import collector_pb2 as pb
 
 Counts = NDArray[np.int64]  # (groups, 2): sources and triggers
-Reason = pb.DropReason.ValueType
+Reason: TypeAlias = pb.DropReason.ValueType
 MAX_GROUPS = 2**16
 _TYPES = ("sources", "triggers")
 

@@ -17,6 +17,7 @@ from helper.service.probe import RELEASE
 from helper.service.queries import Phase, Query
 from helper.service.query_record import QueryRecord
 from helper.service.state import HelperState
+from protos.drops import reason_name
 from protos.v1 import collector_pb2 as pb
 
 _ENDED = (Phase.RELEASED, Phase.FAILED)
@@ -89,7 +90,7 @@ class Watch:
                 seconds = getattr(result.cost, f"{stage}_seconds")
                 metrics.STAGE_SECONDS.labels(stage).inc(max(seconds, 0))
             for drop in result.drops:
-                reason = pb.DropReason.Name(drop.reason).removeprefix("DROP_REASON_").lower()
+                reason = reason_name(drop.reason)
                 metrics.DROPPED_TOKENS.labels(drop.helper, reason).inc(len(drop.token_indexes))
         self._record.append(query, self._state.clock(), result)
 
