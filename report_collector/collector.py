@@ -4,10 +4,11 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from platformdirs import user_data_path
 
@@ -15,15 +16,18 @@ from protos.errors import InvalidInput, IpaError, UploadAgain
 from protos.network import Network
 from protos.sites import registrable_domain
 from report_collector.credentials import Credentials
-from report_collector.database import scratch_database
+from report_collector.database import Database, scratch_database
 from report_collector.exchange import Exchange
 from report_collector.helpers import Helpers
 from report_collector.inquiries import Budget, Status, ask_budget, ask_status, ask_to_cancel
 from report_collector.journal import Entry, Journal, Started
+from report_collector.past_results import PastResult, PastResults
+from report_collector.plan import Duration, Plan, make_plan
 from report_collector.prepare import Prepared, read_and_prepare
 from report_collector.progress import Progress
-from report_collector.query import Query, duration_seconds
+from report_collector.query import Number, Query, duration_seconds
 from report_collector.result import Result, combine
+from report_collector.spending import spent_epochs
 
 MAX_UPLOADS = 3
 Timeout = str | timedelta | None
@@ -44,6 +48,7 @@ class Collector:
         self.sites = self._credentials.sites
         data = Path(data_directory or user_data_path("ipa-attribution"))
         self._journal = Journal(data / "queries" / self.network.id)
+        self._past = PastResults(data / "results" / self.network.id)
 
     def run(
         self, query: Query, progress: Progress | None = None, *, timeout: Timeout = None
@@ -51,11 +56,26 @@ class Collector:
         """Run a new query, which spends its epsilon in every epoch among its reports."""
         query_id = _new_id()
         with scratch_database() as database, self._run(query_id, progress, timeout) as run:
-            prepared = read_and_prepare(database, query, run.progress)
+            prepared = run.read(database, query)
             with self._journal.new(query_id) as entry:
                 entry.record_attempt(query_id, query)
                 run.progress.query_id(query_id)
-                return run.from_upload(entry, query, prepared, query_id)
+                return self._kept(run.from_upload(entry, query, prepared, query_id), run)
+
+    def plan(
+        self,
+        progress: Progress | None = None,
+        *,
+        target_error: Number | None = None,
+        every: Duration | None = None,
+        lookback: Duration | None = None,
+        **options: Any,
+    ) -> Plan:
+        """Look before spending. `options` are a Query's fields; cap and epsilon may be missing."""
+        with closing(Helpers(self._credentials)) as helpers:
+            return make_plan(
+                helpers, self.network.id, options, progress, target_error, every, lookback
+            )
 
     def resume(
         self, query_id: str, progress: Progress | None = None, *, timeout: Timeout = None
@@ -67,18 +87,21 @@ class Collector:
         ):
             if started := entry.started():
                 with suppress(_NeedsUpload):
-                    return run.from_start(started)
+                    return self._kept(run.from_start(started), run)
             run.progress.note("This query has spent nothing so far. Reading its files again.")
             ask_to_cancel(run.helpers, query_id, entry.attempt_id())
             query = entry.query()
             with scratch_database() as database:
-                prepared = read_and_prepare(database, query, run.progress)
-                return run.from_upload(entry, query, prepared, _new_attempt(entry, query))
+                prepared = run.read(database, query)
+                attempt_id = _new_attempt(entry, query)
+                return self._kept(run.from_upload(entry, query, prepared, attempt_id), run)
 
     def result(
         self, query_id: str, progress: Progress | None = None, *, timeout: Timeout = None
     ) -> Result:
         """Wait for a query that has started, or fetch its one result again."""
+        if kept := self._past.find(query_id):
+            return kept
         started = self._journal.read(query_id).started()
         if started is None:
             raise InvalidInput(
@@ -86,7 +109,11 @@ class Collector:
                 f"if it was cut off, take it up with `query --resume {query_id}`"
             )
         with self._run(query_id, progress, timeout) as run:
-            return run.from_start(started)
+            return self._kept(run.from_start(started), run)
+
+    def past_results(self) -> list[PastResult]:
+        """The results that this account has kept, newest first. `result` gives any in full."""
+        return self._past.newest_first()
 
     def status(self, query_id: str) -> Status:
         with closing(Helpers(self._credentials)) as helpers:
@@ -108,6 +135,15 @@ class Collector:
     def budget(self, site: str) -> list[Budget]:
         with closing(Helpers(self._credentials)) as helpers:
             return ask_budget(helpers, registrable_domain(site))
+
+    def _kept(self, result: Result, run: "_Run") -> Result:
+        """A result has been paid for, so it is returned even if it can't be kept."""
+        try:
+            result = replace(result, asked=self._journal.read(result.query_id).asked())
+            self._past.keep(result)
+        except OSError as error:
+            run.progress.note(f"Could not keep a copy of this result: {error}")
+        return result
 
     @contextmanager
     def _run(self, query_id: str, progress: Progress | None, timeout: Timeout) -> Iterator["_Run"]:
@@ -131,6 +167,13 @@ class _Run:
     query_id: str
     progress: Progress
     deadline: float
+
+    def read(self, database: Database, query: Query) -> Prepared:
+        skipped: set[int] = set()
+        if query.skip_spent_epochs:
+            budgets = ask_budget(self.helpers, registrable_domain(query.site))
+            skipped = spent_epochs(budgets, query.epsilon)
+        return read_and_prepare(database, query, self.progress, skipped)
 
     def from_upload(
         self, entry: Entry, query: Query, prepared: Prepared, attempt_id: str

@@ -7,7 +7,7 @@ from io import TextIOWrapper
 import typer
 
 from protos.command_line import run
-from report_collector.cli import joining, queries, storing, trying
+from report_collector.cli import joining, planning, queries, results, storing, trying
 
 app = typer.Typer(
     help="Ask three helpers which ads led to conversions, without anyone learning who did what.",
@@ -15,8 +15,10 @@ app = typer.Typer(
     add_completion=False,
 )
 app.command()(trying.demo)
+app.command()(planning.plan)
 app.command()(queries.query)
-app.command()(queries.result)
+app.command()(results.result)
+app.command()(results.results)
 app.command()(queries.status)
 app.command()(queries.cancel)
 app.command()(queries.budget)

@@ -18,43 +18,44 @@ from report_collector.cli.common import (
     terminal_progress,
 )
 from report_collector.cli.query_options import Given, query_from, query_options, with_options
+from report_collector.cli.results import SpendFile, print_result, read_spend
+from report_collector.cli.saved_queries import Save, Saved, save_query, with_saved
 from report_collector.progress import TerminalProgress
 
 if TYPE_CHECKING:
-    from report_collector import Result, Status
+    from report_collector import Status
 
 
 @with_options(query_options)
 def query(
     config: Config,
     given: Given,
+    saved: Saved = None,
+    save: Save = None,
     resume: Annotated[
         str | None, Option(metavar="ID", help="Take up an earlier query at no further charge.")
     ] = None,
+    spend: SpendFile = None,
     timeout: Timeout = None,
     output_format: ResultAs = Format.table,
 ) -> None:
     """Credit each conversion to the last ad before it, and print the noised totals."""
+    given = with_saved(saved, given)
     with terminal_progress() as progress:
         if resume is None:
-            result = open_collector(config).run(query_from(given), progress, timeout=timeout)
-        elif given:
+            asked = query_from(given)
+            if spend and asked.cost_column:
+                raise InvalidInput("give either --spend or --cost-column")
+            costs = read_spend(spend, asked.breakdown_columns, asked)  # before any budget is spent
+            if save:
+                save_query(save, given)
+            result = open_collector(config).run(asked, progress, timeout=timeout)
+        elif given or save:
             raise InvalidInput("a query can't be changed: --resume takes none of its options")
         else:
             result = open_collector(config).resume(resume, progress, timeout=timeout)
-    _print_result(result, output_format)
-
-
-def result(
-    config: Config,
-    query_id: QueryId,
-    timeout: Timeout = None,
-    output_format: ResultAs = Format.table,
-) -> None:
-    """Print an earlier query's result, waiting for it if need be. It costs nothing more."""
-    with terminal_progress() as progress:
-        fetched = open_collector(config).result(query_id, progress, timeout=timeout)
-    _print_result(fetched, output_format)
+            costs = read_spend(spend, result.columns, None)
+    print_result(result, costs, output_format)
 
 
 def status(
@@ -100,14 +101,6 @@ def budget(
         raise InvalidInput(f"{config} names no sites; give --site")
     budgets = [row for name in sites for row in collector.budget(name)]
     write_budgets(budgets, output_format == "json", sys.stdout)
-
-
-def _print_result(result: "Result", output_format: Format) -> None:
-    from report_collector.output import WRITERS, write_summary
-
-    WRITERS[output_format](result, sys.stdout)
-    sys.stdout.flush()
-    write_summary(result, sys.stderr)
 
 
 def _check_known(status: "Status") -> None:

@@ -4,7 +4,7 @@ Each is named after its field of `Query` or `Reading`, which holds its default.
 """
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -58,6 +58,9 @@ query_options = {
         "N or N%", "Spend nothing if more of the sources, or of the triggers, are dropped.", "1%"
     ),
     "cost_column": _text("COLUMN", "The sources' column of what each one cost."),
+    "skip_spent_epochs": _flag(
+        "--skip-spent-epochs", "Leave out the reports of epochs that have too little budget."
+    ),
     "provider": _text("ORIGIN", "Whose match keys to use, if tokens differ."),
     "sources": _texts("FILE", "Impressions or clicks: a file or a quoted glob.", panel=_EVENTS),
     "triggers": _texts("FILE", "Conversions: a file or a quoted glob.", panel=_EVENTS),
@@ -95,10 +98,14 @@ def with_options(options: Mapping[str, Any]) -> Callable[[Command], Command]:
     return decorate
 
 
+def check_needed(given: Given, optional: Collection[str] = ()) -> None:
+    needed = ["site", "cap", "epsilon", *([] if "store" in given else ["sources", "triggers"])]
+    if missing := [f"--{name}" for name in needed if name not in (*given, *optional)]:
+        raise InvalidInput(f"a query needs {', '.join(missing)}; see --help")
+
+
 def query_from(given: Given) -> "Query":
     from report_collector.query import Query
 
-    needed = ["site", "cap", "epsilon", *([] if "store" in given else ["sources", "triggers"])]
-    if missing := [f"--{name}" for name in needed if name not in given]:
-        raise InvalidInput(f"a query needs {', '.join(missing)}; see --help")
+    check_needed(given)
     return Query(**given)
