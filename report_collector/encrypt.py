@@ -23,6 +23,7 @@ from protos.network import Network
 from protos.private_files import create_private_once, replacing_privately
 from protos.sites import registrable_domain
 from report_collector.database import Database, literal, one_row, scratch_database
+from report_collector.reading import Reading
 from report_collector.table_files import TableFile
 
 USER_COLUMN = "user"
@@ -48,13 +49,14 @@ def encrypt_file(
     network: Network,
     site: str,
     secret_path: str | PathLike[str] | None = None,
+    reading: Reading | None = None,
 ) -> Encrypted:
     """Copy a log, with a token of the current epoch for each user in place of the id.
 
     The secret is made on first use: at `secret_path`, or else once for this account and network.
     """
     site = registrable_domain(site)
-    file = TableFile.open(input_path, required=[USER_COLUMN])
+    file = TableFile.open(input_path, [USER_COLUMN], reading)
     if file.has(TOKEN_COLUMN):
         raise InvalidInput(f"{file.path} already has a column {TOKEN_COLUMN!r}")
     output = Path(output_path).resolve()

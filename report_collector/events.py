@@ -175,9 +175,13 @@ class _Reader:
         rows: str,
         key: str,
         is_trigger: bool,
-        text_of: Callable[[str], str],
+        cell_of: Callable[[str], str],
         amount: str | None,
     ) -> None:
+        def text_of(name: str) -> str:
+            # Systems store an accented letter in two ways, and both are one label.
+            return f"nfc_normalize({cell_of(name)})"
+
         query = self.query
         columns = {
             "key": key,

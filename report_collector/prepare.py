@@ -34,7 +34,7 @@ from report_collector.database import Database, one_row
 from report_collector.events import TOKEN, Events, read_events
 from report_collector.progress import Progress
 from report_collector.query import MAX_SECONDS, Query
-from report_collector.token_table import CHANGED, TokenTable, read_tokens
+from report_collector.token_table import TokenTable, read_tokens
 
 MIN_TIME_BITS = 23
 
@@ -75,12 +75,13 @@ def read_and_prepare(
     progress = progress or Progress()
     key = quick_key
     while True:
-        events = read_events(database, query, progress, key)
-        progress.stage("order", 0)
         try:
+            events = read_events(database, query, progress, key)
+            progress.stage("order", 0)
             groups = read_tokens(database, events.tokens, key("token"))
-        except (duckdb.IOException, duckdb.InvalidInputException):
-            raise InvalidInput(CHANGED) from None
+        except (duckdb.IOException, duckdb.InvalidInputException) as error:
+            cause = str(error).splitlines()[0]  # such as a segment that was pruned meanwhile
+            raise InvalidInput(f"can't read the events, and nothing was spent: {cause}") from None
         if groups is not None:
             return _prepare(database, query, events, groups, _skip(database, skip_epochs))
         key = partial(_salted_key, secrets.token_hex(16))

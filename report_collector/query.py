@@ -157,7 +157,9 @@ class Query(Reading):
             "sources": [str(file.absolute()) for file in self.source_files],
             "triggers": [str(file.absolute()) for file in self.trigger_files],
             "store": None if self.store is None else str(Path(self.store).absolute()),
-            "window": None if self.window is None else f"{self.window_seconds}s",
+            "window": (
+                f"{self.window_seconds}s" if isinstance(self.window, timedelta) else self.window
+            ),
         }
         return {name: value for name, value in plain.items() if value not in (None, [])}
 

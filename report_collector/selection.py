@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from fractions import Fraction
+from unicodedata import normalize
 
 from protos.errors import InvalidInput
 from report_collector.database import literal
@@ -53,7 +54,9 @@ class Filter:
             parts = re.fullmatch(r"(?s)([^=]+?)(!?=)(.*)", condition)
             if parts is None:
                 raise InvalidInput(f"a filter is COLUMN=TEXT or COLUMN!=TEXT, not {condition!r}")
-            self._texts[parts[1].strip(), parts[2]].append(literal(parts[3].strip(" ")))
+            self._texts[parts[1].strip(), parts[2]].append(
+                literal(normalize("NFC", parts[3].strip(" ")))
+            )
         self.columns = sorted({column for column, _ in self._texts})
 
     def sql(self, text_of: Callable[[str], str], only: Callable[[str], bool] = bool) -> str:

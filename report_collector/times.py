@@ -88,7 +88,8 @@ def _settle_numbers(sheet: Sheet) -> None:
         telling = r"strlen(timestamp) > 7"
         for other, pattern in _LOOKALIKES.items() if meaning is None else ():
             matches = f"regexp_full_match(timestamp, '{pattern}')"
-            if sheet.all(f"rowid > 0 OR {matches}") and sheet.all(matches):
+            first = sheet.database.execute(f"SELECT {matches} FROM sheet LIMIT 1").fetchone()
+            if first == (True,) and sheet.all(matches):
                 sheet.refuse_first(
                     telling,
                     f"""format('the timestamp {{}} could be a date or Unix seconds; say which with '

@@ -21,7 +21,6 @@ _FIXED = len(token_text("", bytes(3 * SEALED_BYTES)))  # all but the labels
 # Fits in one message even if every token has labels of its own, of the greatest length.
 _TOKENS_A_MESSAGE = 4096
 
-CHANGED = "the events changed while they were being read; nothing was spent, so try again"
 # SQL for the middle of `token`, or NULL if its form is wrong. Lengths are checked outside the
 # pattern, which lets RE2 run it many times faster.
 LABELS_OF_TOKEN = rf"""CASE
@@ -66,7 +65,7 @@ def read_tokens(database: Database, rows: str, key: str) -> list[Labels] | None:
     if one_row(database, "SELECT count(DISTINCT key) < count(*) FROM tokens")[0]:
         return None
     if one_row(database, "SELECT count(*) FROM events ANTI JOIN tokens USING (key)")[0]:
-        raise InvalidInput(CHANGED)
+        raise InvalidInput("a file changed while it was being read; try again")
     return number_groups(database, "tokens")
 
 

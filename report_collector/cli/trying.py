@@ -10,16 +10,19 @@ from report_collector.cli.common import (
     NetworkFile,
     terminal_progress,
 )
+from report_collector.cli.query_options import Given, reading_options, with_options
 from report_collector.progress import TerminalProgress
 
 People = Annotated[int, Option(min=1, help="How many people to make up.")]
 
 
+@with_options({name: reading_options[name] for name in ("columns", "encoding")})
 def encrypt(
     network: NetworkFile,
     site: Annotated[str, Option(help="The site on which the events happened.")],
     input_file: Annotated[Path, Argument(metavar="IN.csv", help="A log with a column `user`.")],
     output_file: Annotated[Path, Argument(metavar="OUT.csv")],
+    given: Given,
     secret: Annotated[
         Path | None, Option(metavar="FILE", help="Derive match keys from this shared secret.")
     ] = None,
@@ -27,9 +30,15 @@ def encrypt(
     """Replace plain user ids by the tokens that those users' devices would have made."""
     from protos.network import Network
     from report_collector.encrypt import encrypt_file
+    from report_collector.reading import Reading
 
     done = encrypt_file(
-        input_file, output_file, network=Network.load(network), site=site, secret_path=secret
+        input_file,
+        output_file,
+        network=Network.load(network),
+        site=site,
+        secret_path=secret,
+        reading=Reading(**given),
     )
     if done.new_secret:
         TerminalProgress().note(

@@ -125,3 +125,9 @@ def test_skipped_epochs_leave_the_list_and_are_counted(prepared):
     assert (len(legend.groups), legend.malformed) == (1, (0, 0))
     with pytest.raises(BudgetSpent):
         prepared(sources, [], skip={2900, 2901})
+
+
+def test_an_accent_is_one_label_however_it_is_stored(prepared):
+    sources = [(ONE, 1, "caf\u00e9"), (ONE, 2, "cafe\u0301"), (ONE, 3, "cafe")]
+    legend = prepared(sources, [], where="campaign=cafe\u0301").legend
+    assert (legend.labels, legend.impressions) == ([["caf\u00e9"]], [2])
