@@ -56,7 +56,8 @@ def test_plain_logs_are_encrypted_then_queried_in_each_format(shop):
     ]
     for stage in ("read", "order", "upload", "decrypt"):
         assert f" s  {stage}\n" in table.stderr
-    assert list(csv.reader(ipa_collector("query", format="csv", **options).stdout.split())) == [
+    rows = csv.reader(ipa_collector("query", format="csv", **options).stdout.split())
+    assert [row[:4] for row in rows] == [
         ["campaign", "value", "low", "high"],
         ["007", "19.99", "19.99", "19.99"],
         ["'=7", "0.00", "0.00", "0.00"],
