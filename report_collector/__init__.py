@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from report_collector.encrypt import encrypt_file as encrypt_file
     from report_collector.ingestion import ingest as ingest
     from report_collector.ingestion import prune as prune
+    from report_collector.figures import Analysis as Analysis
     from report_collector.inquiries import Budget as Budget
     from report_collector.inquiries import HelperStatus as HelperStatus
     from report_collector.inquiries import Status as Status
@@ -28,10 +29,13 @@ if TYPE_CHECKING:
     from report_collector.result import Result as Result
     from report_collector.result import Row as Row
     from report_collector.simulate import simulate_traffic as simulate_traffic
+    from report_collector.spend import Spend as Spend
 
 # Loaded on first use, so that `--help` and worker processes don't wait for gRPC and DuckDB.
 _HOMES = {
     "IpaError": "protos.errors",
+    "Analysis": ".figures",
+    "Spend": ".spend",
     "Collector": ".collector",
     "encrypt_file": ".encrypt",
     "ingest": ".ingestion",
