@@ -7,9 +7,10 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.query_run import EXACT_EPSILON, QueryRun, run_query
+from benchmarks.reading import reading_cost
 from benchmarks.soak import soak
 from benchmarks.workload import Population, Shape, Workload
-from benchmarks.yardsticks import bare_hpke_rate, run_baseline
+from benchmarks.yardsticks import bare_hpke_rate, bare_read_and_sort, run_baseline
 from tests.support.local_network import LocalNetwork
 
 CASES = {
@@ -28,6 +29,11 @@ def measure(network: LocalNetwork, workload: Workload, baseline: Path | None) ->
         print(f"  {name:16}{run}", flush=True)
         return run
 
+    duckdb_seconds, (seconds, gigabytes) = bare_read_and_sort(workload), reading_cost(workload)
+    print(
+        f"  read, ordered and shared in {seconds:.2f} s and {gigabytes:.2f} GB: "
+        f"{seconds / duckdb_seconds:.2f} times DuckDB's {duckdb_seconds:.2f} s"
+    )
     bare_rate = bare_hpke_rate()
     first, further = query("first, noised", 1), query("further, exact", EXACT_EPSILON)
     rate = 3 * workload.new_tokens / first.seconds["decrypt"]

@@ -73,7 +73,7 @@ def run_query(
         json.loads(finished.stdout),
         seconds,
         _cpu_seconds(processes) - cpu_before,
-        max(sum(map(_peak_mb, tree)) for tree in trees),
+        max(sum(map(peak_mb, tree)) for tree in trees),
     )
 
 
@@ -81,6 +81,6 @@ def _cpu_seconds(processes: Sequence[psutil.Process]) -> float:
     return sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
-def _peak_mb(process: psutil.Process) -> int:
+def peak_mb(process: psutil.Process) -> int:
     status = Path(f"/proc/{process.pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 // 10**6

@@ -6,9 +6,9 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from benchmarks.query_run import EXACT_EPSILON
-from benchmarks.workload import SHOP, WINDOW, Population, Shape, Workload
+from benchmarks.workload import Population, Shape, Workload
 from protos.errors import Cancelled
-from report_collector import Collector, Progress, Query
+from report_collector import Collector, Progress
 from tests.support.local_network import LocalNetwork
 
 QUERIES = 200
@@ -59,16 +59,7 @@ def soak(network: LocalNetwork, folder: Path) -> None:
     finished = 0
     for number in range(1, QUERIES + 1):
         workload = Workload(_SHAPE, population, folder, seed=number)
-        query = Query(
-            site=SHOP,
-            sources=workload.sources,
-            triggers=workload.triggers,
-            by="campaign",
-            cap=_SHAPE.cap,
-            resolution=1,
-            epsilon=EXACT_EPSILON,
-            window=f"{WINDOW}s",
-        )
+        query = workload.query(EXACT_EPSILON)
         with suppress(Cancelled):
             result = collector.run(query, None if number % 10 else _CancelWhileSorting(collector))
             workload.check({row.breakdown["campaign"]: row.value for row in result.rows})

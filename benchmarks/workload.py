@@ -18,6 +18,7 @@ from client_sdk.bulk_sealing import seal_all
 from client_sdk.sealing import random_match_key
 from protos.epochs import epoch_at
 from protos.network import Network
+from report_collector import Query
 
 PUBLISHER, SHOP = "news.example", "shop.example"
 DAY = 86_400
@@ -89,6 +90,19 @@ class Workload:
             *("--by", "campaign", "--cap", str(self.shape.cap), "--resolution", "1"),
             *("--window", f"{WINDOW}s"),
         ]
+
+    def query(self, epsilon: int) -> Query:
+        """The same as `options`, for the API."""
+        return Query(
+            site=SHOP,
+            sources=self.sources,
+            triggers=self.triggers,
+            by="campaign",
+            cap=self.shape.cap,
+            resolution=1,
+            window=f"{WINDOW}s",
+            epsilon=epsilon,
+        )
 
     def check(self, totals: Mapping[str, object]) -> None:
         if totals != self._true_totals:

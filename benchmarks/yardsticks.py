@@ -9,8 +9,10 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
+import duckdb
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
+from benchmarks.workload import Workload
 from protos.token import SUITE
 
 _OPENINGS = 30_000
@@ -30,6 +32,17 @@ def _opening_rate(worker: int) -> float:
     for _ in range(_OPENINGS):
         SUITE.decrypt(sealed, key, info)
     return _OPENINGS / (time.perf_counter() - started)
+
+
+def bare_read_and_sort(workload: Workload) -> float:
+    """Seconds that DuckDB takes to read the files into one table in order of time."""
+    started = time.perf_counter()
+    with duckdb.connect() as database:
+        database.execute(
+            "CREATE TABLE events AS FROM read_csv(?, union_by_name = true) ORDER BY timestamp",
+            [[str(workload.sources), str(workload.triggers)]],
+        )
+        return time.perf_counter() - started
 
 
 def run_baseline(program: Path, events: int) -> dict[str, float]:
