@@ -1,5 +1,6 @@
 """The device and the site: match keys, tokens and reports. See docs/sdk.md."""
 
+from client_sdk.publishing import publish_reports
 from client_sdk.reports import SourceReport, TriggerReport, append_reports
 from client_sdk.user_agent import UserAgent, get_encrypted_match_key
 from protos.errors import IpaError
@@ -14,5 +15,6 @@ __all__ = [
     "UserAgent",
     "append_reports",
     "get_encrypted_match_key",
+    "publish_reports",
     "refresh_network",
 ]

@@ -73,6 +73,19 @@ services:
       helper-b: {condition: service_healthy}
       helper-c: {condition: service_healthy}
 
+  # Start it once add-site.sh has made the collector's login.
+  listener:
+    <<: *ipa
+    profiles: [live]
+    restart: unless-stopped
+    entrypoint:
+      [ipa-collector, listen, --store, events, --host, broker, --port, "8883",
+       --login, /var/lib/mosquitto/collector-login.toml, --ca-file, /var/lib/mosquitto/broker.pem]
+    environment:
+      TMPDIR: /var/cache/ipa
+    volumes: [collector:/var/lib/ipa, /var/cache/ipa, broker:/var/lib/mosquitto:ro]
+    depends_on: [broker]
+
   broker:
     <<: [*confined, *after-set-up]
     image: eclipse-mosquitto:2.0

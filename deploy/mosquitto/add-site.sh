@@ -34,7 +34,7 @@ if [ ! -e collector-login.toml ]; then
     printf '%s\n' "-P $password" "-i $client_id" >mosquitto_sub # options, kept out of `ps`
     XDG_CONFIG_HOME=$PWD mosquitto_sub --unix local.sock -u collector -c -q 1 -t 'ipa/reports/+' -E
     rm mosquitto_sub
-    printf 'username = "collector"\npassword = "%s"\nclient_id = "%s"\n' \
+    printf 'format = 1\nusername = "collector"\npassword = "%s"\nclient_id = "%s"\n' \
         "$password" "$client_id" >collector-login.toml
 fi
 

@@ -7,7 +7,7 @@ from io import TextIOWrapper
 import typer
 
 from protos.command_line import run
-from report_collector.cli import joining, planning, queries, results, storing, trying
+from report_collector.cli import joining, listening, planning, queries, results, storing, trying
 
 app = typer.Typer(
     help="Ask three helpers which ads led to conversions, without anyone learning who did what.",
@@ -23,6 +23,7 @@ app.command()(queries.status)
 app.command()(queries.cancel)
 app.command()(queries.budget)
 app.command()(storing.ingest)
+app.command()(listening.listen)
 app.command()(storing.prune)
 app.command()(joining.init)
 app.command()(joining.refresh)

@@ -18,6 +18,7 @@ class Broker:
         self.directory = directory
         self.port = free_port()
         self.certificate = directory / "broker.pem"
+        self.login = directory / "collector-login.toml"
         self._command = [program("mosquitto"), "-c", directory / "mosquitto.conf"]
         program("mosquitto_sub")
         for name in ("mosquitto.conf", "add-site.sh"):
@@ -51,9 +52,17 @@ class Broker:
         self.process.terminate()
         self.process.wait()
 
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def address(self):
+        """As keywords for `publish_reports` and `listen`."""
+        return {"host": "localhost", "port": self.port, "ca_file": self.certificate}
+
     def add_site(self, site):
         """Returns the site's password."""
         return output_of("sh", self.directory / "add-site.sh", site).strip()
 
     def collector_login(self):
-        return tomllib.loads((self.directory / "collector-login.toml").read_text())
+        return tomllib.loads(self.login.read_text())
