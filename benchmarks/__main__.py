@@ -6,6 +6,7 @@ import secrets
 import tempfile
 from pathlib import Path
 
+from benchmarks.listener import listener_speed
 from benchmarks.query_run import EXACT_EPSILON, QueryRun, run_query
 from benchmarks.reading import reading_cost
 from benchmarks.soak import soak
@@ -49,14 +50,19 @@ def measure(network: LocalNetwork, workload: Workload, baseline: Path | None) ->
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench")
-    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}, soak; by default all")
+    parser.add_argument(
+        "cases", nargs="*", help=f"any of {', '.join(CASES)}, soak, listener; by default all"
+    )
     parser.add_argument("--baseline", type=Path, help="a program to compare with")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, LocalNetwork(Path(folder) / "net") as network:
         os.environ["XDG_DATA_HOME"] = folder
-        for name in arguments.cases or [*CASES, "soak"]:
+        for name in arguments.cases or [*CASES, "soak", "listener"]:
             if name == "soak":
                 soak(network, Path(folder))
+                continue
+            if name == "listener":
+                listener_speed(Path(folder))
                 continue
             print(f"{name}: {CASES[name]}", flush=True)
             population = Population(network.network)
