@@ -9,10 +9,12 @@ from pathlib import Path
 import pytest
 from numba.core.caching import UserProvidedCacheLocator
 
+from client_sdk import publish_reports
 from helper.mpc import bit_kernels, gate_kernels
 from tests.deploy import files
 from tests.deploy.containers import Container, Host
 from tests.support.broker import Broker
+from tests.support.live_reports import SITE, numbered_reports, wait_for_events
 
 EXACT = 10**9  # an epsilon at which the noise is zero
 
@@ -54,7 +56,14 @@ def test_compose_then_the_unit_and_the_chart_answer_a_query(tmp_path_factory, mo
 
     set_up.run()
     with Broker(host.volume("broker")) as broker:
-        assert broker.add_site("shop.example")
+        password = broker.add_site(SITE)
+        launch = files.compose_launch(services["listener"])
+        moved = {"broker": "localhost", "8883": str(broker.port)}
+        launch = launch._replace(command=[moved.get(word, word) for word in launch.command])
+        reports, account = numbered_reports(1), {"site": SITE, "password": password}
+        publish_reports(reports, wait_for_save=False, **account, **broker.address())
+        with Container(host, "listener", launch).started():
+            wait_for_events(host.volume("collector") / "events", 1, seconds=30)
     printed = collector.run("simulate", "--network", "network.toml", "--dir", "logs")
     arguments = shlex.split(printed)[1:]
     truth = json.loads((host.volume("collector") / "logs" / "truth.json").read_text())["totals"]
