@@ -2,7 +2,7 @@
 
 import typer
 
-from helper.cli import backups, collectors, doctor, keys, local, network, serve
+from helper.cli import audit, backups, collectors, doctor, keys, local, network, serve
 from protos.command_line import run
 
 app = typer.Typer(help="Run the helpers of a private attribution network.", no_args_is_help=True)
@@ -10,6 +10,7 @@ app.command()(local.local)
 app.command()(keys.init)
 app.command()(serve.serve)
 app.command()(doctor.doctor)
+app.command()(audit.audit)
 app.command()(backups.backup)
 app.command()(backups.restore)
 app.add_typer(collectors.app, name="collector")
