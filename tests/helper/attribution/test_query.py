@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from helper.attribution.cap import cap_each_person
 from helper.attribution.link import link
+from helper.attribution.query import run_query
 from helper.audit.clear_text import ClearQuery, SharedQuery
 from helper.audit.trio import NEARBY, deal, reconstruct, run_trio
 from protos.epsilon import MAX_EPSILON_UNITS
@@ -121,3 +122,16 @@ def test_a_report_must_point_at_one_token_for_all_helpers():
     shares = deal(as_table([1, 2], 64))
     with pytest.raises(VerificationFailed, match="each report's token"):
         run_trio(lambda s: link(s, shares[s.position], np.array([0, s.position % 2])))
+
+
+@pytest.mark.parametrize(("other_cap", "other_type"), [(6, False), (5, True)])
+def test_helpers_must_agree_on_the_query(other_cap, other_type):
+    shares = deal(as_table([0], 64))
+
+    def job(session):
+        cap, is_trigger = (other_cap, other_type) if session.position == 1 else (5, False)
+        parameters, table = exact(cap=cap, breakdowns=1, value_bits=3), shares[session.position]
+        return run_query(session, parameters, table, np.array([is_trigger]), table)
+
+    with pytest.raises(VerificationFailed, match="differs on the query"):
+        run_trio(job)

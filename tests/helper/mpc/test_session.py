@@ -5,10 +5,11 @@ from helper.audit.trio import deal, run_trio, trio_outcomes
 from helper.audit.wiretap import tapped, with_bit_flipped
 from helper.mpc.gate_kernels import PRIME
 from helper.mpc.link import FRAME_BYTES, Frame
+from helper.mpc.prss import Prss
 from helper.mpc.shuffle import shuffle
 from protos.errors import IpaError, VerificationFailed
 from protos.payload import SharePair
-from tests.support.shares import as_integers, as_job, as_table
+from tests.support.shares import FEWEST_GATES, as_integers, as_job, as_table
 
 
 def multiply_shuffle_open(a, b):
@@ -126,3 +127,54 @@ def test_long_messages_cross_in_frames(size):
         run_trio(lambda session: session.exchange("long", message) == (message, message))
         == [True] * 3
     )
+
+
+def test_a_wrong_gate_is_found_in_a_batch_that_fills_up():
+    flipped = []
+
+    def tap(sender, receiver, frame):
+        if frame.step == "gates" and sender == 0 and not flipped:
+            flipped.append(frame)
+            return [with_bit_flipped(frame)]
+        return [frame]
+
+    def job(session):
+        bits = session.random(1, 64 * 3 * FEWEST_GATES.batch_words)
+        return session.release(bits & bits)
+
+    outcomes = trio_outcomes(job, FEWEST_GATES, tapped(tap))
+    assert all(isinstance(outcome, VerificationFailed) for outcome in outcomes[1:])
+
+
+def test_a_prover_gets_no_challenge_before_it_sends_its_matrix():
+    steps_for_prover = set()
+
+    def tap(sender, receiver, frame):
+        if receiver == 0:
+            steps_for_prover.add(frame.step)
+        return [] if (sender, frame.step) == (0, "proof matrix") else [frame]
+
+    trio_outcomes(JOB, wrap=tapped(tap))
+    assert "proof matrix" in steps_for_prover
+    assert "proof challenge" not in steps_for_prover
+
+
+def test_helpers_must_agree_on_their_circuits():
+    def tap(sender, receiver, frame):
+        # Helper 0 hears of two distant peers, and the others don't.
+        return [Frame("latency", b"\xff") if (receiver, frame.step) == (0, "latency") else frame]
+
+    outcomes = trio_outcomes(lambda session: None, costs=None, wrap=tapped(tap))
+    assert all("differs on the run and its circuits" in str(outcome) for outcome in outcomes)
+
+
+def test_neither_of_a_pair_can_force_its_key_to_repeat():
+    def tap(sender, receiver, frame):
+        return [Frame("prss", bytes(32)) if frame.step == "prss" else frame]
+
+    def job(session):
+        prss = Prss.agree(session.left, session.right, b"the same run id")
+        return [stream.seed() for stream in prss["secret"]]
+
+    seeds = [seed for pair in trio_outcomes(job, wrap=tapped(tap)) for seed in pair]
+    assert len(set(seeds)) == 6

@@ -7,13 +7,14 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
-from helper.audit.trio import NEARBY
+from helper.audit.trio import NEARBY, trio_outcomes
+from helper.audit.wiretap import tapped
 from helper.mpc.sample_sort import sample_sort
 from helper.mpc.shares import join
 from helper.mpc.shuffle import keep, place, shuffle
 from helper.mpc.sort import stable_sort
 from protos.errors import VerificationFailed
-from tests.support.shares import FEWEST_GATES, any_costs, column, compute, row_counts
+from tests.support.shares import FEWEST_GATES, any_costs, as_job, column, compute, row_counts
 
 
 def sort_in_the_clear(rows, level_cost, seed=0):
@@ -74,3 +75,15 @@ def test_shuffle_is_uniform():
 def test_place_refuses_what_is_not_a_permutation(positions):
     with pytest.raises(VerificationFailed, match="not a permutation"):
         compute(place, ([1, 2, 3], 2), (positions, 2))
+
+
+def test_each_helper_is_left_out_of_one_permutation():
+    pairs = []
+
+    def tap(sender, receiver, frame):
+        if frame.step == "shuffle rows":
+            pairs.append({sender, receiver})
+        return [frame]
+
+    trio_outcomes(as_job(shuffle, ([1, 2, 3], 2)), wrap=tapped(tap))
+    assert pairs == [{0, 1}, {0, 1}, {1, 2}, {1, 2}, {2, 0}, {2, 0}]
