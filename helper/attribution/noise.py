@@ -54,6 +54,8 @@ def add_noise(totals: Shares, scale: Fraction) -> Shares:
     """The noised totals in two's complement. The limits on queries keep them from wrapping."""
     session, buckets = totals.session, totals.rows
     coins = Coins.for_noise(scale, max(buckets, 1))
+    # Other thresholds would make inconsistent shares, which the proof doesn't keep private.
+    session.agree("the noise", repr(coins).encode())
     if not coins.thresholds:
         return totals.resized(RESULT_BITS)
     flips = _flip(session, coins, buckets)

@@ -8,6 +8,7 @@ from scipy.stats import chisquare, dlaplace
 from helper.attribution.noise import Coins, add_noise
 from helper.audit.clear_text import ClearQuery, SharedQuery
 from helper.audit.trio import reconstruct, run_trio
+from protos.errors import VerificationFailed
 from protos.parameters import MAX_AMOUNT, MAX_BREAKDOWNS, QueryParameters
 from tests.support.shares import FEWEST_GATES, as_job
 
@@ -61,3 +62,9 @@ def test_coins_have_the_digits_and_precision_that_the_bound_needs(scale, buckets
 def test_negligible_noise_needs_no_coins():
     assert Coins.for_noise(Fraction(1, 47), 1).thresholds == ()
     assert Coins.for_noise(Fraction(1, 45), 1).thresholds != ()
+
+
+def test_helpers_must_agree_on_the_coins():
+    job = as_job(lambda x: add_noise(x, Fraction(10 + x.session.position // 2)), ([1], 1))
+    with pytest.raises(VerificationFailed, match="differs on the noise"):
+        run_trio(job)
