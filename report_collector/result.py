@@ -7,11 +7,10 @@ from decimal import Context, Decimal
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
+from protos.answers import agreed_totals
 from protos.drops import reason_name
 from protos.epsilon import UNITS_PER_EPSILON, format_epsilon
-from protos.errors import VerificationFailed
 from protos.report_list import NAME_DTYPE, ReportList
 from protos.token import Labels
 from protos.v1 import collector_pb2 as pb
@@ -149,7 +148,7 @@ def combine(
     link_reused: bool,
 ) -> Result:
     parameters = legend.parameters
-    totals = _agreed_totals(answers, origins, parameters.breakdowns)
+    totals = agreed_totals(answers, origins, parameters.breakdowns)
     name = "count" if legend.counts_triggers else "value"
     measure = Measure(name, legend.unit, parameters.cap, parameters.epsilon_units, totals)
     drops = _helpers_drops(legend, answers[0].drops, origins)
@@ -180,30 +179,6 @@ def combine(
             rounds=max(cost.rounds for cost in costs),
         ),
     )
-
-
-def _agreed_totals(
-    answers: Sequence[pb.QueryResult], origins: Sequence[str], breakdowns: int
-) -> NDArray[np.int64]:
-    """Two helpers hold each share, so no one helper can change a total unnoticed."""
-    totals = np.zeros(breakdowns, "<i8")
-    for position, answer in enumerate(answers):
-        following = (position + 1) % 3
-        other = answers[following]
-        for subject, agree in (
-            ("what the query was", answer.digest == other.digest),
-            ("which reports were dropped", answer.drops == other.drops),
-            ("which epochs were charged", answer.charged_epochs == other.charged_epochs),
-            ("their common share of the result", answer.right_share == other.left_share),
-            ("the number of breakdowns", len(answer.left_share) == totals.nbytes),
-        ):
-            if not agree:
-                raise VerificationFailed(
-                    f"{origins[position]} and {origins[following]} disagree about {subject}, "
-                    "so the result can't be trusted; tell all three operators"
-                )
-        totals ^= np.frombuffer(answer.left_share, totals.dtype)
-    return totals
 
 
 def _helpers_drops(legend: Legend, claims: Sequence[pb.Drop], origins: Sequence[str]) -> list[Drop]:
