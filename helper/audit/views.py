@@ -78,7 +78,7 @@ def _of_bytes(messages: list[bytes]) -> list[float]:
     counts = np.bincount(np.frombuffer(data, np.uint8), minlength=256) / max(len(data), 1)
     first = data[0] if data else 0
     sizes = len(messages), len(set(messages)), len(messages[0]), len(data)
-    return [*sizes, counts @ _ONES, counts[0], counts @ counts, *_BITS[first]]
+    return [*sizes, counts @ _ONES, counts[0], float(counts @ counts), *_BITS[first]]
 
 
 def _of_openings(opened: dict[str, list[Words]]) -> Iterator[tuple[str, list[float]]]:
