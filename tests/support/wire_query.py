@@ -1,23 +1,19 @@
 """A query made call by call, so that a test can make any of the calls wrongly."""
 
-import secrets
 import time
-from collections import Counter
 from contextlib import ExitStack, contextmanager
-from itertools import groupby
 
 import grpc
 import numpy as np
 
 from client_sdk.sealing import seal_match_key
+from helper.audit.submission import Submission
 from protos.epochs import epoch_at
 from protos.epsilon import epsilon_units
 from protos.errors import error_of_kind
 from protos.parameters import QueryParameters
-from protos.payload import EXPLICIT_SHARE, PayloadLayout, shares_held, split_payload
-from protos.report_list import NAME_DTYPE, REPORT_DTYPE, ReportList
+from protos.payload import PayloadLayout
 from protos.rpc import error_from_call, open_channel
-from protos.token import token_name
 from protos.v1 import collector_pb2 as pb
 from protos.v1.collector_pb2_grpc import CollectorStub
 
@@ -75,62 +71,19 @@ def spent(helpers, site="shop.example", epoch=NOW):
     return [next(e.spent_units for e in budget.epochs if e.epoch == epoch) for budget in budgets]
 
 
-class WireQuery:
+class WireQuery(Submission):
     def __init__(self, network, reports, **changes):
-        self.ref = pb.QueryRef(query_id=secrets.token_hex(16))
-        self.id = self.ref.query_id
         usual = {"site": "shop.example", "epsilon_units": NOISELESS, "cap": 10, "breakdowns": 2}
         parameters = QueryParameters(**usual | changes, value_bits=4)
-        self.tokens = sorted({r[0] for r in reports}, key=lambda t: (t.labels, token_name(str(t))))
-        counts = Counter((token.labels, is_trigger) for token, is_trigger, _ in reports)
-        groups, self.batches = [], []
-        for labels, run in groupby(self.tokens, lambda token: token.labels):
-            sealed = [token.ciphertexts for token in run]
-            sources, triggers = counts[labels, False], counts[labels, True]
-            groups.append(
-                pb.TokenGroup(
-                    labels=str(labels), tokens=len(sealed), sources=sources, triggers=triggers
-                )
-            )
-            self.batches.append(pb.TokenBatch(labels=str(labels), ciphertexts=b"".join(sealed)))
-        index = {token: number for number, token in enumerate(self.tokens)}
-        self.list = ReportList(
-            groups,
-            np.array([token_name(str(token)) for token in self.tokens], NAME_DTYPE),
-            np.array([2 * index[token] + trigger for token, trigger, _ in reports], REPORT_DTYPE),
-        )
-        self.request = pb.CreateQueryRequest(
-            query_id=self.id,
-            network_id=network.id,
-            parameters=parameters.to_proto(),
-            groups=groups,
-            list_digest=self.list.digest(),
-        )
+        is_trigger = np.array([trigger for _, trigger, _ in reports], np.bool_)
         amounts = np.array([amount for _, _, amount in reports], np.uint64)
         source = {"breakdown": amounts, "active": np.ones_like(amounts)}
-        payload = PayloadLayout.of(parameters).pack(
-            self.list.is_trigger, source, {"value": amounts}
-        )
-        *self.seeds, self.explicit_share = split_payload(payload)
+        payload = PayloadLayout.of(parameters).pack(is_trigger, source, {"value": amounts})
+        super().__init__(network, parameters, [report[:2] for report in reports], payload)
+        self.ref = pb.QueryRef(query_id=self.id)
 
     def token_request(self):
         return pb.SendTokensRequest(query_id=self.id, batches=self.batches)
-
-    def pieces(self, position, link_id=""):
-        parts = {pb.PART_TOKEN_NAMES: self.list.names, pb.PART_REPORTS: self.list.reports}
-        parts = {} if link_id else parts
-        if EXPLICIT_SHARE in shares_held(position):
-            parts[pb.PART_PAYLOAD_SHARE] = self.explicit_share
-        return [
-            pb.UploadRequest(query_id=self.id, part=part, data=array.tobytes())
-            for part, array in parts.items()
-        ]
-
-    def submission(self, position, link_id=""):
-        left, right = ([*self.seeds, b""][share] for share in shares_held(position))
-        return pb.SubmitQueryRequest(
-            query_id=self.id, link_id=link_id, left_seed=left, right_seed=right
-        )
 
     def submit_to(self, helper, position, link_id="", send_tokens=True):
         helper.CreateQuery(self.request)

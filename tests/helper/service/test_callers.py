@@ -122,6 +122,9 @@ def test_a_collector_is_added_and_revoked_while_the_helpers_serve(
         query.run(agency)
         with pytest.raises(errors.BudgetSpent, match="50000 left"):
             WireQuery(network, two_journeys(network)).run(agency)
+        helper_command(*add, "agency", "--site", "news.example")
+        with pytest.raises(errors.NotAuthorised, match="may not act"):
+            agency[0].GetResult(query.ref)
         helper_command("collector", "revoke", "--dir", folder, "agency")
         with pytest.raises(errors.NotAuthorised, match="revoked"):
             agency[0].GetResult(query.ref)

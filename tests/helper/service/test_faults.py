@@ -14,12 +14,15 @@ import psutil
 import pytest
 
 from helper.service import local_setup
+from helper.service.keyring import Keyring
 from helper.service.local import LOG_FILE, wait_until_ready
 from helper.service.restore import REPORT_FILE
 from protos import errors
 from protos.epsilon import MAX_EPSILON_UNITS
 from protos.network import Network
 from protos.v1 import collector_pb2 as pb
+from protos.v1 import peer_pb2
+from protos.v1.peer_pb2_grpc import PeerStub
 from tests.support.local_network import helper_command
 from tests.support.wire_query import (
     NOISELESS,
@@ -223,8 +226,16 @@ def test_a_restored_helper_catches_up_before_it_serves(faulty, tmp_path, kind):
         faulty.kill(2)
     faulty.start(1)
     if kind == "snapshot":
-        with connected(faulty) as helpers, pytest.raises(errors.HelperUnavailable, match="compare"):
-            helpers[1].CreateQuery(faulty.query().request)
+        leader = Keyring(faulty.folders[0]).tls_pair()
+        with connected(faulty) as helpers, connected(faulty, leader, PeerStub) as peers:
+            for call, request in (
+                (helpers[1].CreateQuery, faulty.query().request),
+                (helpers[1].GetResult, earlier.ref),
+                (peers[1].Begin, peer_pb2.BeginRequest(query_id=later.id, run_id=later.id)),
+                (peers[1].Settle, peer_pb2.SettleRequest(query_id=earlier.id)),
+            ):
+                with pytest.raises(errors.HelperUnavailable, match="compare"):
+                    call(request)
         faulty.start(2)
 
     with connected(faulty) as helpers:

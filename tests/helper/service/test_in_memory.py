@@ -1,22 +1,17 @@
 """Admission, release and stored state, with a set clock and links that a test can tamper with."""
 
 import sqlite3
-import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from itertools import product
 
 import pytest
 
-from helper.audit.trio import MemoryLink, Switchboard
+from helper.audit.rehearsal import Rehearsal
 from helper.mpc.link import Frame
 from helper.service.database import Database, open_state
-from helper.service.execution import execute
-from helper.service.intake import Intake
-from helper.service.local_setup import COLLECTOR_NAME, helper_directories, set_up
-from helper.service.opener import Opener
+from helper.service.local_setup import COLLECTOR_NAME, set_up
+from helper.service.peer_links import PeerLink
 from helper.service.queries import Phase
-from helper.service.release import settle, standing
+from helper.service.release import standing
 from helper.service.restore import catch_up, is_behind, ledger_pages
 from helper.service.settings import Limits
 from helper.service.state import HelperState
@@ -27,88 +22,28 @@ from protos.v1 import peer_pb2 as peer
 from tests.support.wire_query import NOISELESS, NOW, WireQuery, two_journeys
 
 
-class Trio:
-    def __init__(self, directory, opener):
-        set_up(directory, ["shop.example"], 10 * NOISELESS)
-        self.now = time.time()
-        self.states = [
-            HelperState(path, lambda: self.now) for path in helper_directories(directory)
-        ]
-        self.intakes = [Intake(state, opener) for state in self.states]
-        self.network = self.states[0].network
-        self.collector = self.states[0].collectors.named(COLLECTOR_NAME)
+class Trio(Rehearsal):
+    def journeys(self, epoch=NOW):
+        return self.submit(WireQuery(self.network, two_journeys(self.network, epoch=epoch)))
 
-    def submit(self, epoch=NOW):
-        query = WireQuery(self.network, two_journeys(self.network, epoch=epoch))
-        for position, intake in enumerate(self.intakes):
-            intake.create(self.collector, query.request)
-            intake.open_tokens(self.collector, query.id, query.batches)
-            for piece in query.pieces(position):
-                intake.upload(self.collector, piece)
-            intake.submit(self.collector, query.submission(position))
-        return query
+    def phases_after(self, query, tamper=lambda sender, receiver, frame: frame):
+        """A frame for which `tamper` gives None is lost."""
 
-    def run(self, query, tamper=lambda sender, receiver, frame: frame):
-        """Each helper's phase afterwards. A frame for which `tamper` gives None is lost."""
+        def deliver(sender, receiver, frame):
+            return [(receiver, sent) for sent in [tamper(sender, receiver, frame)] if sent]
 
-        class Tampered(Switchboard):
-            def send(self, sender, receiver, frame):
-                if frame := tamper(sender, receiver, frame):
-                    super().send(sender, receiver, frame)
-
-        switchboard = Tampered()
-
-        def helper(state):
-            links = (
-                MemoryLink(switchboard, state.position, (state.position + i) % 3) for i in (2, 1)
-            )
-            try:
-                state.queries.start(query.id)
-                execute(state, query.id, "a" * 32, *links)
-            except errors.IpaError as error:
-                state.fail(query.id, error)
-                state.queries.hold(query.id, error)
-            finally:
-                switchboard.leave()
-            return state.queries.get(query.id).phase
-
-        with ThreadPoolExecutor(3) as threads:
-            return list(threads.map(helper, self.states))
-
-    def settle(self, position, lies=None):
-        """One round of a helper's asking. A lie of None is a peer that doesn't answer."""
-        state = self.states[position]
-        for query in state.queries.unsettled():
-            request = peer.SettleRequest(
-                query_id=query.id, run_id=query.run_id, digest=query.digest
-            )
-            said = {other: standing(self.states[other], request) for other in state.peers}
-            said = {
-                other: word for other, word in (said | (lies or {})).items() if word is not None
-            }
-            settle(state, query, {o: peer.SettleResponse(standing=w) for o, w in said.items()})
+        self.run(query, tamper=deliver)
+        return self.phases(query)
 
     def limit(self, **limits):
         for state in self.states:
             state.settings = state.settings.model_copy(update={"limits": Limits(**limits)})
 
-    def spent(self):
-        balances = (s.ledger.balance(self.collector, "shop.example", NOW) for s in self.states)
-        return [balance.spent_units for balance in balances]
-
-
-@pytest.fixture(scope="module")
-def opener():
-    with closing(Opener()) as opener:
-        yield opener
-
 
 @pytest.fixture
-def trio(tmp_path, opener):
-    trio = Trio(tmp_path, opener)
-    yield trio
-    for state in trio.states:
-        state.close()
+def trio(tmp_path):
+    with closing(Trio(tmp_path, 10 * NOISELESS)) as trio:
+        yield trio
 
 
 @pytest.mark.parametrize("forge", [lambda frame: None, lambda f: Frame(f.step, f.payload[::-1])])
@@ -116,8 +51,8 @@ def test_no_shares_leave_without_both_peers_word_and_the_debit_stands(trio, forg
     def tamper(sender, receiver, frame):
         return forge(frame) if (sender, receiver, frame.step) == (2, 0, "stored") else frame
 
-    query = trio.submit()
-    assert trio.run(query, tamper) == [Phase.STORED, Phase.RELEASED, Phase.RELEASED]
+    query = trio.journeys()
+    assert trio.phases_after(query, tamper) == [Phase.STORED, Phase.RELEASED, Phase.RELEASED]
     held = trio.states[0]
     assert not held.fail(query.id, errors.Cancelled("too late"))
     assert trio.spent() == [NOISELESS] * 3
@@ -134,7 +69,7 @@ def test_a_helper_says_stored_only_once_its_debit_is_committed(trio, tmp_path):
                 debits.extend(other.execute("SELECT units FROM charges WHERE debited"))
         return frame
 
-    assert trio.run(trio.submit(), watch) == [Phase.RELEASED] * 3
+    assert trio.phases_after(trio.journeys(), watch) == [Phase.RELEASED] * 3
     assert debits == [(NOISELESS,)] * 6
 
 
@@ -147,15 +82,15 @@ def test_a_dispute_over_the_kept_reports_refunds_the_reservation(trio):
         reserved.append(trio.spent()[1])
         return Frame(frame.step, bytes(len(frame.payload)))
 
-    assert trio.run(trio.submit(), tamper) == [Phase.FAILED] * 3
+    assert trio.phases_after(trio.journeys(), tamper) == [Phase.FAILED] * 3
     assert reserved == [NOISELESS] * 2
     assert trio.spent() == [0, 0, 0]
 
 
 def test_shares_and_link_tables_go_when_their_epoch_leaves_retention(trio, tmp_path):
-    query, state = trio.submit(epoch=NOW - 14), trio.states[0]
+    query, state = trio.journeys(epoch=NOW - 14), trio.states[0]
     trio.now = (NOW + 1) * EPOCH_SECONDS - 1
-    trio.run(query)
+    trio.phases_after(query)
     names = query.list.names[:2]
     _, shares = state.tokens.find(COLLECTOR_NAME, query.tokens[0].labels, names)
 
@@ -176,14 +111,14 @@ def test_shares_and_link_tables_go_when_their_epoch_leaves_retention(trio, tmp_p
 
 
 def test_retention_is_checked_when_a_query_runs(trio):
-    query = trio.submit(epoch=NOW - 14)
+    query = trio.journeys(epoch=NOW - 14)
     trio.now += EPOCH_SECONDS
-    assert trio.run(query) == [Phase.FAILED] * 3
+    assert trio.phases_after(query) == [Phase.FAILED] * 3
     assert "expired_epoch" in str(trio.states[0].queries.get(query.id).failure)
 
 
 def test_an_abandoned_upload_is_deleted(trio, tmp_path):
-    query = trio.submit()
+    query = trio.journeys()
     trio.now += 86_400
     trio.states[0].delete_expired()
     assert isinstance(trio.states[0].queries.get(query.id).failure, errors.Cancelled)
@@ -211,24 +146,80 @@ def silence_helper_2(sender, receiver, frame):
     return None if (sender, frame.step) == (2, "stored") else frame
 
 
-@pytest.mark.parametrize("words", list(product([*peer.Standing.values(), None], repeat=2)))
-def test_whatever_a_cheat_says_no_honest_helper_refunds_what_the_other_released(trio, words):
-    query = trio.submit()
-    assert trio.run(query, silence_helper_2)[:2] == [Phase.STORED] * 2
-    for last_word in (words, [peer.STANDING_ABANDONED] * 2, [peer.STANDING_ABANDONED] * 2):
-        for honest in (0, 1):
-            trio.settle(honest, {2: last_word[honest]})
-    phases = [state.queries.get(query.id).phase for state in trio.states[:2]]
-    assert set(phases) <= {Phase.RELEASED, Phase.FAILED}
-    if Phase.RELEASED in phases:
-        assert trio.spent()[:2] == [NOISELESS] * 2
-    elif not {peer.STANDING_UNKNOWN, peer.STANDING_RELEASED} & set(words):
-        assert trio.spent()[:2] == [0, 0]
+def test_a_query_is_refunded_once_all_three_have_abandoned_it(trio):
+    query = trio.journeys()
+
+    def cancel_at_the_end(sender, receiver, frame):
+        if sender == 2 and trio.states[2].queries.stage(query.id) == "noise":
+            trio.states[2].queries.fail(query.id, errors.Cancelled("cancelled"))
+        return frame
+
+    assert trio.phases_after(query, cancel_at_the_end) == [Phase.STORED] * 2 + [Phase.FAILED]
+    trio.settle(0)
+    assert trio.spent() == [NOISELESS, NOISELESS, 0]
+    trio.settle(1)
+    trio.settle(0)
+    assert trio.spent() == [0, 0, 0]
+
+
+def test_a_helper_vouches_only_for_the_run_and_digest_that_it_stored(trio):
+    query, state = trio.journeys(), trio.states[0]
+    trio.phases_after(query)
+    record = state.queries.get(query.id)
+    true = {"query_id": query.id, "run_id": record.run_id, "digest": record.digest}
+    assert standing(state, peer.SettleRequest(**true)) == peer.STANDING_RELEASED
+    for change in ({"run_id": "b" * 32}, {"digest": bytes(32)}):
+        assert standing(state, peer.SettleRequest(**true | change)) == peer.STANDING_UNKNOWN
+    with pytest.raises(errors.InvalidInput, match="released"):
+        state.queries.abandon(query.id, errors.Cancelled("too late"))
+
+
+def test_a_query_that_is_cancelled_during_admission_reserves_nothing(trio):
+    query = trio.journeys()
+
+    def cancel(sender, receiver, frame):
+        if frame.step == "token check":
+            trio.states[sender].queries.fail(query.id, errors.Cancelled("cancelled"))
+        return frame
+
+    assert trio.phases_after(query, cancel) == [Phase.FAILED] * 3
+    assert trio.spent() == [0, 0, 0]
+
+
+def test_a_collector_that_is_revoked_while_its_query_waits_gets_no_run(trio):
+    query = trio.submit(WireQuery(trio.network, []))
+    trio.states[1].collectors.revoke(COLLECTOR_NAME)
+    assert isinstance(trio.run(query)[1].error, errors.NotAuthorised)
+
+
+def test_a_link_table_that_expires_while_a_query_waits_is_not_used(trio):
+    reports = two_journeys(trio.network)
+    trio.run(trio.submit(WireQuery(trio.network, reports)))
+    query = WireQuery(trio.network, reports)
+    trio.submit(query, trio.link_id(query))
+    trio.now += 86_401
+    assert {type(own.error) for own in trio.run(query)} == {errors.UploadAgain}
+
+
+def test_a_seed_of_the_wrong_size_is_refused(trio):
+    query = WireQuery(trio.network, two_journeys(trio.network))
+    query.seeds[0] = b""
+    with pytest.raises(errors.InvalidInput, match="seed"):
+        trio.submit(query)
+
+
+def test_a_link_has_one_listener(trio):
+    with closing(PeerLink(trio.states[0], 1, "a" * 32, "b" * 32)) as link:
+        link.send(Frame("step", b""))
+        link.send(Frame("step", b""))
+        next(link.frames_to_send())
+        with pytest.raises(errors.InvalidInput, match="listener"):
+            next(link.frames_to_send())
 
 
 def test_a_restored_helper_never_confirms_an_abandonment(trio):
-    query, restored = trio.submit(), trio.states[2]
-    trio.run(query, silence_helper_2)
+    query, restored = trio.journeys(), trio.states[2]
+    trio.phases_after(query, silence_helper_2)
     assert is_behind(restored, [0, restored.ledger.sequence() + 1])
     catch_up(restored, ledger_pages(trio.states[0]))
     assert not is_behind(restored, [0, 0])
@@ -241,8 +232,8 @@ def test_a_restored_helper_never_confirms_an_abandonment(trio):
 
 
 def test_a_lying_peer_cannot_lower_what_a_restored_helper_has_spent(trio):
-    query, restored = trio.submit(), trio.states[2]
-    trio.run(query)
+    query, restored = trio.journeys(), trio.states[2]
+    trio.phases_after(query)
     restored.ledger.refund(query.id)
     truth, lie = list(ledger_pages(trio.states[0])), list(ledger_pages(trio.states[1]))
     lie[0].debits[0].units = 1
@@ -254,7 +245,7 @@ def test_a_lying_peer_cannot_lower_what_a_restored_helper_has_spent(trio):
     "limit", ["reports", "breakdowns", "upload_bytes", "stored_bytes", "open_queries"]
 )
 def test_a_query_past_a_limit_is_refused_before_its_upload(trio, limit):
-    trio.submit()
+    trio.journeys()
     trio.limit(**{limit: 1})
     request = WireQuery(trio.network, two_journeys(trio.network)).request
     with pytest.raises(errors.LimitExceeded, match=limit.replace("_", " ")):
@@ -271,8 +262,8 @@ def test_tokens_sent_ahead_count_as_stored_bytes(trio):
 
 
 def test_after_30_days_a_result_is_gone_and_its_id_stays_used(trio):
-    query, state = trio.submit(), trio.states[0]
-    trio.run(query)
+    query, state = trio.journeys(), trio.states[0]
+    trio.phases_after(query)
     trio.now += 29 * 86_400
     state.delete_expired()
     assert pb.QueryResult.FromString(state.queries.result(state.queries.get(query.id))).digest
