@@ -7,7 +7,7 @@ PYTEST = $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist worksteal
 PROTOC = PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I. \
 	$(foreach kind,python grpc_python mypy mypy_grpc,--$(kind)_out=$(1)) protos/v1/*.proto
 
-.PHONY: help demo test test-full lint format stubs bench kernels constraints
+.PHONY: help demo test test-full lint format stubs bench fuzz kernels constraints
 
 help:
 	@awk -F ':.*[#][#] ' 'NF == 2 { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -40,6 +40,12 @@ stubs: $(DEV) ## generate the stubs from the .proto files
 
 bench: $(DEV) ## run the benchmarks; try ARGS=--help
 	$(BIN)/python -m benchmarks $(ARGS)
+
+fuzz: kernels ## fuzz each parser for 30 seconds; ARGS goes to libFuzzer
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check 'atheris>=3,<4'
+	for target in token network_file peer_frames peer_messages; do \
+		$(BIN)/python -m tests.fuzz $$target -max_total_time=30 $(ARGS) || exit; \
+	done
 
 constraints: ## pin the newest versions that pyproject.toml allows
 	$(PYTHON) -m venv --clear build/pins

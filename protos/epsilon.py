@@ -15,13 +15,13 @@ def epsilon_units(epsilon: str | float | Decimal) -> int:
         amount = Decimal(str(epsilon))
         positive = amount > 0
     except InvalidOperation:
-        raise InvalidInput(f"epsilon must be a number such as 0.5, not {epsilon!r}") from None
+        raise InvalidInput(f"epsilon must be a number such as 0.5, not {epsilon!r:.40}") from None
     if not positive:
-        raise InvalidInput(f"epsilon must be above zero, not {epsilon}")
+        raise InvalidInput(f"epsilon must be above zero, not {epsilon!s:.40}")
     if amount > MAX_EPSILON:
-        raise LimitExceeded(f"epsilon {epsilon} is past the epsilon limit of {MAX_EPSILON:,}")
+        raise LimitExceeded(f"epsilon {epsilon!s:.40} is past the epsilon limit of {MAX_EPSILON:,}")
     if amount != amount.quantize(_UNIT):
-        raise InvalidInput(f"epsilon must be a multiple of {_UNIT}, not {epsilon}")
+        raise InvalidInput(f"epsilon must be a multiple of {_UNIT}, not {epsilon!s:.40}")
     return int(amount * UNITS_PER_EPSILON)
 
 

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from pydantic import AfterValidator, Field, model_validator
 
 from protos.epochs import MAX_EPOCH
@@ -25,6 +26,15 @@ def _check_port(address: str) -> str:
     return address
 
 
+def _check_order(public_key: str) -> str:
+    point = X25519PublicKey.from_public_bytes(bytes.fromhex(public_key))
+    try:
+        X25519PrivateKey.generate().exchange(point)
+    except ValueError:
+        raise ValueError("nothing can be sealed to this key, which has low order") from None
+    return public_key
+
+
 Origin = Annotated[str, Field(pattern=r"^https://[a-z0-9.-]+(:[0-9]{1,5})?$", max_length=261)]
 Address = Annotated[
     str,
@@ -40,7 +50,7 @@ class SealingKey(Record):
 
     id: int = Field(ge=0, le=255)
     first_epoch: int = Field(ge=0, le=MAX_EPOCH)
-    public_key: PublicKey
+    public_key: Annotated[PublicKey, AfterValidator(_check_order)]
 
 
 class HelperCard(Record):
@@ -50,7 +60,7 @@ class HelperCard(Record):
     address: Address
     identity_key: PublicKey  # Ed25519; signs the network file
     certificate_authority: str  # PEM; issues this helper's TLS certificate
-    keys: tuple[SealingKey, ...] = Field(min_length=1)
+    keys: tuple[SealingKey, ...] = Field(min_length=1, fail_fast=True)
 
     @model_validator(mode="after")
     def _one_key_an_epoch(self) -> Self:
@@ -82,7 +92,7 @@ class Network(Record):
     serial: int = Field(ge=1, lt=2**63)
     site_budget: str = "1"  # epsilon for each site and epoch
     retention_epochs: int = Field(default=15, ge=1, le=MAX_EPOCH)
-    providers: tuple[Origin, ...] = ()
+    providers: tuple[Origin, ...] = Field(default=(), fail_fast=True)
     signatures: tuple[Signature, Signature, Signature] = ("", "", "")
     helpers: tuple[HelperCard, HelperCard, HelperCard]
 

@@ -1,5 +1,6 @@
 """Small, versioned TOML files: settings, cards and the network file."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from os import PathLike
@@ -11,6 +12,10 @@ import tomli_w
 from protos.errors import IncompatibleVersion, InvalidInput, LimitExceeded
 
 MAX_FILE_BYTES = 1 << 20
+MAX_KEY_PARTS = 32
+# tomllib's memory grows with the square of a dotted key's parts: 100 MB for a key of 10 KB.
+_KEY_PART = rb"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
+_LONG_KEY = re.compile(rb"(?:\.[ \t]*+(?:%s)[ \t]*+){%d}" % (_KEY_PART, MAX_KEY_PARTS))
 
 
 def read_small_file(path: str | PathLike[str], kind: str) -> bytes:
@@ -26,13 +31,19 @@ def parse_toml(data: bytes, source: str, kind: str, version: int) -> dict[str, A
     """The fields, without `format`."""
     if len(data) > MAX_FILE_BYTES:
         raise LimitExceeded(f"{source} is past the size limit of {MAX_FILE_BYTES:,} bytes")
+    if _LONG_KEY.search(data):
+        raise LimitExceeded(f"{source} has a name past the limit of {MAX_KEY_PARTS} dotted parts")
     try:
         fields = tomllib.loads(data.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
-        raise InvalidInput(f"{source} is not a {kind}: {error}") from None
+        raise InvalidInput(f"{source} is not a {kind}: {error!s:.200}") from None
     found = fields.pop("format", None)
     if found is None:
         raise InvalidInput(f"{source} is not a {kind}: it has no `format`")
+    if type(found) is not int or not 0 < found < 2**31:
+        raise InvalidInput(
+            f"{source}: `format` is a whole number without quotes, as in format = {version}"
+        )
     if found != version:
         raise IncompatibleVersion(
             f"{source} has format {found!r} and this release reads {version}; upgrade"

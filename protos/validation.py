@@ -17,7 +17,9 @@ class Record(BaseModel):
             return cls.model_validate(fields)
         except ValidationError as error:
             problems = (
-                f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".removeprefix(": ")
-                for problem in error.errors()[:5]
+                f"{'.'.join(map(str, problem['loc'])):.80}: {problem['msg']:.200}".removeprefix(
+                    ": "
+                )
+                for problem in error.errors(include_url=False, include_input=False)[:5]
             )
             raise InvalidInput(f"{source}: {'; '.join(problems)}") from None

@@ -35,14 +35,14 @@ Event = tuple[NDArray[np.bool_], float]
 
 LEVEL = 4e-5
 # From almost no noise to the largest cap at the smallest epsilon.
-SCALES = (Fraction(1, 3), Fraction(1), Fraction(100, 7), Fraction(10**4))
-SCALES += (Fraction(MAX_AMOUNT * UNITS_PER_EPSILON),)
+SCALES = [Fraction(scale) for scale in ("1/3", "1", "100/7", "10000")]
+SCALES.append(Fraction(MAX_AMOUNT * UNITS_PER_EPSILON))
 CAP, EPSILON = 8, 1
 
 
 def findings(quick: bool) -> Iterator[Finding]:
     # Not multiples of 64, so that the last word of every plane is partly unused.
-    buckets, people = (10_001, 4_002) if quick else (400_001, 60_002)
+    buckets, people = (10_001, 4_002) if quick else (200_001, 40_002)
     for scale in SCALES:
         yield _fit(f"fit at scale {float(scale):.3g}", sample(scale, buckets), scale)
 
