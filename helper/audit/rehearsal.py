@@ -24,7 +24,7 @@ from helper.service import execution, local_setup
 from helper.service.intake import Intake
 from helper.service.opener import Opened, Opener, open_all
 from helper.service.queries import Phase
-from helper.service.release import settle, standing
+from helper.service.release import answer, settle_all
 from helper.service.settings import ENVIRONMENT_PREFIX
 from helper.service.state import HelperState
 from protos.epsilon import MAX_EPSILON_UNITS
@@ -146,23 +146,24 @@ class Rehearsal:
 
     def settle(self, position: int, lies: Lies | None = None) -> None:
         """One round of a helper's asking about releases that were cut off."""
-        state = self.states[position]
-        for query in state.queries.unsettled():
-            request = SettleRequest(query_id=query.id, run_id=query.run_id, digest=query.digest)
-            said = {peer: standing(self.states[peer], request) for peer in state.peers}
-            heard = {**said, **(lies or {})}.items()
-            settle(state, query, {p: SettleResponse(standing=w) for p, w in heard if w is not None})
+
+        def ask(peer: int, request: SettleRequest) -> SettleResponse | None:
+            if lies is None or peer not in lies:
+                return answer(self.states[peer], position, request)
+            return None if (lie := lies[peer]) is None else SettleResponse(standing=lie)
+
+        settle_all(self.states[position], ask)
 
     def answers(self, query: Submission) -> list[pb.QueryResult | None]:
         """What each helper gives a collector that asks for the result."""
 
-        def answer(state: HelperState) -> pb.QueryResult | None:
+        def result(state: HelperState) -> pb.QueryResult | None:
             try:
                 return pb.QueryResult.FromString(state.queries.result(state.queries.get(query.id)))
             except IpaError:
                 return None
 
-        return [answer(state) for state in self.states]
+        return [result(state) for state in self.states]
 
     def phases(self, query: Submission) -> list[Phase]:
         return [state.queries.get(query.id).phase for state in self.states]

@@ -24,7 +24,7 @@ NOISELESS = epsilon_units(10**5)  # for caps up to 1,000
 
 def parameters(**changes: Any) -> QueryParameters:
     usual = {"site": SITE, "epsilon_units": NOISELESS, "cap": 10, "breakdowns": 3, "value_bits": 4}
-    return QueryParameters(**usual | changes)
+    return QueryParameters.checked(usual | changes, "a rehearsal")
 
 
 @dataclass(frozen=True)

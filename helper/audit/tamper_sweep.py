@@ -234,11 +234,11 @@ def false_result_shares(sweep: Sweep, quick: bool) -> str:
 
 
 def _forgeries(true: pb.QueryResult) -> Iterator[dict[str, Any]]:
-    for alter in (lambda data: bytes([data[0] ^ 1]) + data[1:], lambda data: data[:-8]):
-        shares = {"left_share": alter(true.left_share), "right_share": alter(true.right_share)}
-        yield shares
-        yield from ({name: value} for name, value in shares.items())
-        yield {"digest": alter(true.digest)}
+    fields = {name: getattr(true, name) for name in ("left_share", "right_share", "digest")}
+    flipped = {name: bytes([data[0] ^ 1]) + data[1:] for name, data in fields.items()}
+    for altered in (flipped, {name: data[:-8] for name, data in fields.items()}):
+        yield from ({name: data} for name, data in altered.items())
+        yield altered | {"digest": true.digest}
     yield {"drops": [pb.Drop(reason=pb.DROP_REASON_NOT_DECRYPTABLE, token_indexes=[0])]}
     yield {"charged_epochs": []}
 

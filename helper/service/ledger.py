@@ -4,8 +4,8 @@ The ledger is a list of charges, one for each query and epoch. A balance is thei
 provider of a site's epoch is theirs, so a refund undoes a reservation whole. A reserved charge
 counts like a debited one: concurrent queries can't overspend. Debited charges are never pruned.
 
-A sequence number rises with every debit. The peers remember it, and so can tell a helper that its
-ledger has gone back in time.
+A sequence number rises before each release. The peers remember it, and so can tell a helper that
+its ledger has gone back in time.
 """
 
 from collections.abc import Callable, Iterable
@@ -104,7 +104,6 @@ class Ledger:
 
     def debit(self, query_id: str) -> None:
         self._database.execute("UPDATE charges SET debited = 1 WHERE query_id = ?", query_id)
-        self.raise_sequence(self.sequence() + 1)
 
     def is_debited(self, query_id: str) -> bool:
         statement = "SELECT max(debited) FROM charges WHERE query_id = ?"
@@ -115,6 +114,10 @@ class Ledger:
 
     def sequence(self) -> int:
         return self._database.mark("sequence")
+
+    def next_sequence(self) -> int:
+        with self._database.transaction():
+            return self._database.raise_mark("sequence", self.sequence() + 1)
 
     def raise_sequence(self, sequence: int) -> None:
         self._database.raise_mark("sequence", sequence)

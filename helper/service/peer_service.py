@@ -9,7 +9,7 @@ from helper.service.failures import MAX_MESSAGE_CHARACTERS
 from helper.service.peer_links import check_version
 from helper.service.probe import answer_probe
 from helper.service.recovery import Recovery
-from helper.service.release import standing
+from helper.service.release import answer
 from helper.service.restore import ledger_pages
 from helper.service.runner import LEADER, Runner
 from helper.service.state import HelperState
@@ -47,15 +47,14 @@ class PeerService(PeerServicer):
         return pb.AbortResponse()
 
     def Settle(self, request: pb.SettleRequest, context: grpc.ServicerContext) -> pb.SettleResponse:
-        origin = self._state.network.helpers[self._caller(context)].origin
+        peer = self._caller(context)
+        origin = self._state.network.helpers[peer].origin
         self._recovery.check_ledger()
         # The caller has left the run. Unless this helper has stored already, it never will.
         failure = HelperUnavailable(f"helper {origin} was cut off during the release")
         self._runner.abort(request.query_id, failure, tell_peers=False)
         self._recovery.wake()
-        return pb.SettleResponse(
-            standing=standing(self._state, request), sequence=self._state.ledger.sequence()
-        )
+        return answer(self._state, peer, request)
 
     def CompareLedgers(
         self, request: pb.CompareLedgersRequest, context: grpc.ServicerContext

@@ -8,7 +8,7 @@ import re
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass, replace
@@ -208,12 +208,10 @@ class Queries:
                 "INSERT INTO results VALUES (?, ?)", query_id, result.SerializeToString()
             )
 
-    def release(self, query_id: str, peer_sequences: Mapping[int, int]) -> None:
+    def release(self, query_id: str) -> None:
         """Only on both peers' word that they have stored theirs."""
         with self._change(query_id):
             self._advance(query_id, Phase.RELEASED)
-            for peer, sequence in peer_sequences.items():
-                self._ledger.sequence_of(peer, sequence)
 
     def fail(self, query_id: str, error: IpaError) -> bool:
         """End and refund a query that has stored no result. False if it is past that."""

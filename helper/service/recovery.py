@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from helper.service import restore
 from helper.service.peer_links import CALL_SECONDS, PROTOCOL_VERSION, calling
-from helper.service.release import settle
+from helper.service.release import settle_all
 from helper.service.state import HelperState
 from protos.errors import HelperUnavailable, IpaError
 from protos.private_files import write_private
@@ -69,15 +69,10 @@ class Recovery:
             with calling(self._state, peer) as stub:
                 yield from stub.ReadLedger(pb.ReadLedgerRequest(), timeout=_LEDGER_SECONDS)
 
-    def _settle_all(self) -> None:
-        state = self._state
-        for query in state.queries.unsettled():
-            request = pb.SettleRequest(query_id=query.id, run_id=query.run_id, digest=query.digest)
-            answers = {}
-            for peer in state.peers:
-                with suppress(IpaError), calling(state, peer) as stub:
-                    answers[peer] = stub.Settle(request, timeout=CALL_SECONDS)
-            settle(state, query, answers)
+    def _ask(self, peer: int, request: pb.SettleRequest) -> pb.SettleResponse | None:
+        with suppress(IpaError), calling(self._state, peer) as stub:
+            return stub.Settle(request, timeout=CALL_SECONDS)
+        return None
 
     def _keep_trying(self) -> None:
         pause, last_problem = _SHORTEST_PAUSE, None
@@ -86,7 +81,7 @@ class Recovery:
             try:
                 self._state.queries.record_failures()
                 self.check_ledger()
-                self._settle_all()
+                settle_all(self._state, self._ask)
             except Exception as problem:
                 if str(problem) != last_problem:
                     log.warning("recovery must wait: %s", last_problem := str(problem))

@@ -161,19 +161,23 @@ class SettleRequest(_message.Message):
     QUERY_ID_FIELD_NUMBER: _builtins.int
     RUN_ID_FIELD_NUMBER: _builtins.int
     DIGEST_FIELD_NUMBER: _builtins.int
+    SEQUENCE_FIELD_NUMBER: _builtins.int
     query_id: _builtins.str
     run_id: _builtins.str
     digest: _builtins.bytes
+    sequence: _builtins.int
+    """The caller's ledger sequence number, just raised. It is recorded before the answer is given."""
     def __init__(
         self,
         *,
         query_id: _builtins.str = ...,
         run_id: _builtins.str = ...,
         digest: _builtins.bytes = ...,
+        sequence: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "query_id", b"query_id", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "query_id", b"query_id", "run_id", b"run_id", "sequence", b"sequence"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -187,7 +191,7 @@ class SettleResponse(_message.Message):
     SEQUENCE_FIELD_NUMBER: _builtins.int
     standing: Global___Standing.ValueType
     sequence: _builtins.int
-    """The called helper's ledger sequence number, which rises with every debit."""
+    """The called helper's ledger sequence number, which rises before every release."""
     def __init__(
         self,
         *,

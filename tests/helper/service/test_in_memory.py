@@ -1,5 +1,6 @@
 """Admission, release and stored state, with a set clock and links that a test can tamper with."""
 
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -11,7 +12,7 @@ from helper.service.database import Database, open_state
 from helper.service.local_setup import COLLECTOR_NAME, set_up
 from helper.service.peer_links import PeerLink
 from helper.service.queries import Phase
-from helper.service.release import standing
+from helper.service.release import answer
 from helper.service.restore import catch_up, is_behind, ledger_pages
 from helper.service.settings import Limits
 from helper.service.state import HelperState
@@ -34,6 +35,30 @@ class Trio(Rehearsal):
 
         self.run(query, tamper=deliver)
         return self.phases(query)
+
+    def restart(self, position, meanwhile):
+        """Stop a helper, do something to its folder, and start it as `serve` would."""
+        folder = self.states[position].directory
+        self.states[position].close()
+        meanwhile(folder)
+        state = self.states[position] = HelperState(folder)
+        self.intakes[position]._state = state
+        for query_id in state.queries.ids(Phase.STORED, Phase.STORED):
+            state.queries.hold(query_id, errors.HelperUnavailable("restarted"))
+
+    def snapshot_0(self):
+        self.restart(0, lambda folder: shutil.copytree(folder, folder.with_name("snapshot")))
+
+    def restore_0(self):
+        """Helper 2 is the cheat, and says that it has seen nothing."""
+
+        def put_back(folder):
+            shutil.rmtree(folder)
+            folder.with_name("snapshot").rename(folder)
+
+        self.restart(0, put_back)
+        if is_behind(self.states[0], [self.states[1].ledger.sequence_of(0), 0]):
+            catch_up(self.states[0], ledger_pages(self.states[1]))
 
     def limit(self, **limits):
         for state in self.states:
@@ -167,9 +192,11 @@ def test_a_helper_vouches_only_for_the_run_and_digest_that_it_stored(trio):
     trio.phases_after(query)
     record = state.queries.get(query.id)
     true = {"query_id": query.id, "run_id": record.run_id, "digest": record.digest}
-    assert standing(state, peer.SettleRequest(**true)) == peer.STANDING_RELEASED
+    assert answer(state, 1, peer.SettleRequest(**true)).standing == peer.STANDING_RELEASED
     for change in ({"run_id": "b" * 32}, {"digest": bytes(32)}):
-        assert standing(state, peer.SettleRequest(**true | change)) == peer.STANDING_UNKNOWN
+        assert (
+            answer(state, 1, peer.SettleRequest(**true | change)).standing == peer.STANDING_UNKNOWN
+        )
     with pytest.raises(errors.InvalidInput, match="released"):
         state.queries.abandon(query.id, errors.Cancelled("too late"))
 
@@ -215,6 +242,38 @@ def test_a_link_has_one_listener(trio):
         next(link.frames_to_send())
         with pytest.raises(errors.InvalidInput, match="listener"):
             next(link.frames_to_send())
+
+
+def test_a_snapshot_from_before_a_settled_release_cannot_refund_it(trio):
+    query = trio.journeys()
+    assert trio.phases_after(query, silence_helper_2)[:2] == [Phase.STORED] * 2
+    for honest in (0, 1):
+        trio.settle(honest, {2: None})
+    trio.snapshot_0()
+    trio.settle(0, {2: peer.STANDING_STORED})
+    assert trio.answers(query)[0]
+    trio.restore_0()
+    for honest in (0, 1, 0, 1):
+        trio.settle(honest, {2: peer.STANDING_ABANDONED})
+    assert trio.spent()[:2] == [NOISELESS] * 2
+
+
+def test_a_snapshot_from_before_a_run_is_noticed_though_the_peer_never_heard_stored(trio):
+    def keep_helper_1_waiting(sender, receiver, frame):
+        return None if (receiver, frame.step) == (1, "stored") else frame
+
+    trio.snapshot_0()
+    query = trio.journeys()
+    assert trio.phases_after(query, keep_helper_1_waiting)[:2] == [Phase.RELEASED, Phase.STORED]
+    trio.restore_0()
+    assert trio.spent()[:2] == [NOISELESS] * 2
+
+
+def test_a_helper_records_the_sequence_in_every_answer(trio):
+    trio.phases_after(trio.journeys(), silence_helper_2)
+    raised = trio.states[0].ledger.next_sequence()
+    trio.settle(1, {2: peer.STANDING_UNKNOWN})
+    assert trio.states[1].ledger.sequence_of(0) == raised
 
 
 def test_a_restored_helper_never_confirms_an_abandonment(trio):
