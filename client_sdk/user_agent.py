@@ -23,8 +23,13 @@ from protos.network import Network
 from protos.private_files import private_directory
 from protos.sites import registrable_domain
 from protos.token import DEVICE_PROVIDER, Token
+from protos.toml_files import read_small_file
 
 NetworkOrPath = Network | str | PathLike[str]
+
+# These take longer than making a token. They are remembered by content, so a changed file counts.
+_parse = lru_cache(maxsize=8)(Network.parse_draft)
+_check_signatures = lru_cache(maxsize=8)(Network.check_signatures)
 
 
 class UserAgent:
@@ -46,7 +51,7 @@ class UserAgent:
         self._store = DeviceStore(storage)
         with self._store.transaction() as state:
             known = _accepted_network(state)
-            if known is not None:
+            if known is not None and known != offered:
                 offered.check_follows(known, str(self._store))
             if known is None or offered.serial > known.serial:
                 state.set_network(offered)
@@ -140,19 +145,14 @@ def account_directory(network: Network) -> Path:
 
 def _signed_network(network: NetworkOrPath) -> Network:
     if not isinstance(network, Network):
-        return Network.load(network)
-    network.check_signatures()
+        network = _parse(read_small_file(network, "network file"), str(network))
+    _check_signatures(network)
     return network
 
 
 def _accepted_network(state: DeviceState) -> Network | None:
     text = state.network_file()
-    return None if text is None else _parse_stored(text)
-
-
-@lru_cache(maxsize=8)
-def _parse_stored(text: str) -> Network:
-    return Network.parse_draft(text.encode(), "the device store's network file")
+    return None if text is None else _parse(text.encode(), "the device store's network file")
 
 
 def _approved(provider: str, network: Network) -> str:

@@ -89,3 +89,15 @@ def token_text(labels: str, ciphertexts: bytes) -> str:
 def token_name(text: str) -> bytes:
     """What collectors and helpers call a token: a digest of its labels and all ciphertexts."""
     return sha256(text.encode()).digest()[:NAME_BYTES]
+
+
+def token_names(labels: Labels, ciphertexts: bytes) -> bytes:
+    """The names, end to end, of tokens with the same labels, from their ciphertexts end to end."""
+    start, text = f"{PREFIX}.{labels}.".encode(), urlsafe_b64encode(ciphertexts)
+    size = 4 * SEALED_BYTES  # three ciphertexts in base64, with no padding
+    return b"".join(
+        [
+            sha256(start + text[at : at + size]).digest()[:NAME_BYTES]
+            for at in range(0, len(text), size)
+        ]
+    )

@@ -18,7 +18,7 @@ from helper.service.token_store import BATCH_BYTES, TOKEN_BYTES, Names
 from protos.errors import InvalidInput, IpaError
 from protos.parameters import check_limit
 from protos.report_list import NAME_DTYPE
-from protos.token import NAME_BYTES, SEALED_BYTES, Labels, token_name, token_text
+from protos.token import NAME_BYTES, SEALED_BYTES, Labels, token_names
 from protos.v1 import collector_pb2 as pb
 
 _SENT_BYTES = 3 * SEALED_BYTES
@@ -166,13 +166,7 @@ class Intake:
         """The tokens not yet stored: their names, ascending, and this helper's ciphertexts."""
         if len(sent) % _SENT_BYTES:
             raise InvalidInput(f"a token's ciphertexts have {_SENT_BYTES} bytes")
-        text = str(labels)
-        packed = b"".join(
-            [
-                token_name(token_text(text, sent[start : start + _SENT_BYTES]))
-                for start in range(0, len(sent), _SENT_BYTES)
-            ]
-        )
+        packed = token_names(labels, sent)
         names, rows = np.unique(np.frombuffer(packed, NAME_DTYPE), return_index=True)
         found, _ = self._state.tokens.find(collector.name, labels, names)
         ciphertexts = np.frombuffer(sent, np.uint8).reshape(-1, 3, SEALED_BYTES)

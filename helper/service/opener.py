@@ -20,8 +20,9 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from protos.token import SEALED_BYTES, SUITE
 
-# Long enough to hide a job's trip through the pipes, short enough to keep all cores busy.
-_JOB_BYTES = 1024 * SEALED_BYTES
+# Long enough to hide a job's trip through the pipes, short enough to keep all cores busy and to
+# fit a pipe's buffer in one write.
+_JOB_BYTES = 1000 * SEALED_BYTES
 
 
 class Opened(NamedTuple):
@@ -113,6 +114,10 @@ class Opener:
 def _work() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    if sys.platform == "linux":
+        # A woken worker then doesn't push aside the thread that is feeding the others.
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     with suppress(EOFError, pickle.UnpicklingError):
         while True:
             pickle.dump(open_all(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)

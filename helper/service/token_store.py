@@ -18,6 +18,7 @@ Names = NDArray[np.bytes_]
 
 TOKEN_BYTES = 32  # a name and two shares
 BATCH_BYTES = 256  # a batch's labels and index entries, roughly
+FULL_BATCH_TOKENS = 8192  # smaller batches are merged
 
 # A row is a batch in ascending order of name. Its first and last let a search pass it by.
 _SCHEMA = (
@@ -50,7 +51,15 @@ class TokenStore:
 
     def add(self, collector: str, labels: Labels, names: Names, shares: bytes) -> None:
         """Keep the plaintexts of tokens whose names are ascending."""
-        if len(names):
+        if not len(names):
+            return
+        with self._database.transaction():
+            if merged := self._take_small_batches(collector, labels, len(names)):
+                all_names, all_shares = map(
+                    b"".join, zip((names.tobytes(), shares), *merged, strict=True)
+                )
+                names, rows = np.unique(np.frombuffer(all_names, NAME_DTYPE), return_index=True)
+                shares = np.frombuffer(all_shares, np.uint64).reshape(-1, 2)[rows].tobytes()
             self._database.execute(
                 "INSERT INTO batches VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
                 collector,
@@ -65,28 +74,22 @@ class TokenStore:
     def find(self, collector: str, labels: Labels, names: Names) -> tuple[NDArray[np.bool_], Words]:
         """For ascending names: which are here, and their two shares as (names, 2)."""
         found, shares = np.zeros(len(names), np.bool_), np.zeros((len(names), 2), np.uint64)
-        batches = self._database.execute(
-            "SELECT id FROM batches"
-            " WHERE collector = ? AND labels = ? AND last >= ? AND first <= ?",
-            collector,
-            str(labels),
-            names[:1].tobytes(),
-            names[-1:].tobytes(),
-        )
-        for (batch,) in batches:
-            for stored_names, stored_shares in self._database.execute(
-                "SELECT names, shares FROM batches WHERE id = ?", batch
+        database = self._database
+        with database.transaction():  # so that no merge moves a token past the search
+            for (batch,) in database.execute(
+                "SELECT id FROM batches"
+                " WHERE collector = ? AND labels = ? AND last >= ? AND first <= ?",
+                collector,
+                str(labels),
+                names[:1].tobytes(),
+                names[-1:].tobytes(),
             ):
-                stored = np.frombuffer(stored_names, NAME_DTYPE)
-                start = np.searchsorted(names, stored[:1])[0]
-                stop = np.searchsorted(names, stored[-1:], "right")[0]
-                held = np.frombuffer(stored_shares, ">u8").reshape(-1, 2)
-                if names[start:stop].tobytes() == stored_names:  # as when sent for this query
-                    found[start:stop], shares[start:stop] = True, held
-                    continue
-                places, wanted = places_in(names[start:stop], stored)
-                rows = start + places[wanted]
-                found[rows], shares[rows] = True, held[wanted]
+                packed = database.value("SELECT names FROM batches WHERE id = ?", batch)
+                rows, stored_rows = _in_common(names, np.frombuffer(packed, NAME_DTYPE))
+                if len(rows):
+                    held = database.value("SELECT shares FROM batches WHERE id = ?", batch)
+                    found[rows] = True
+                    shares[rows] = np.frombuffer(held, ">u8").reshape(-1, 2)[stored_rows]
         return found, shares
 
     def stored_bytes(self, collector: str) -> int:
@@ -99,3 +102,36 @@ class TokenStore:
 
     def close(self) -> None:
         self._database.close()
+
+    def _take_small_batches(
+        self, collector: str, labels: Labels, tokens: int
+    ) -> list[tuple[bytes, bytes]]:
+        """Remove the batches that a new one should absorb. None is over twice its size, so a
+        trickle leaves few batches and a token is rewritten few times."""
+        taken = []
+        for batch, size in self._database.execute(
+            "SELECT id, length(names) / ? FROM batches"
+            " WHERE collector = ? AND labels = ? ORDER BY 2",
+            NAME_DTYPE.itemsize,
+            collector,
+            str(labels),
+        ):
+            if size > 2 * tokens or max(size, tokens) >= FULL_BATCH_TOKENS:
+                break
+            tokens += size
+            statement = "DELETE FROM batches WHERE id = ? RETURNING names, shares"
+            taken += self._database.execute(statement, batch)
+        return taken
+
+
+def _in_common(names: Names, stored: Names) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The rows of each ascending list that hold the names that are in both."""
+    start = np.searchsorted(names, stored[:1])[0]
+    near = names[start : np.searchsorted(names, stored[-1:], "right")[0]]
+    if near.tobytes() == stored.tobytes():  # as when they were sent for this query
+        return start + np.arange(len(near)), np.arange(len(near))
+    if len(near) < len(stored):
+        places, present = places_in(stored, near)
+        return start + np.flatnonzero(present), places[present]
+    places, present = places_in(near, stored)
+    return start + places[present], np.flatnonzero(present)

@@ -10,7 +10,7 @@ from client_sdk.sealing import seal_match_key
 from protos.errors import InvalidInput
 from protos.network import Network
 from protos.sites import registrable_domain
-from protos.token import Labels, Token, token_name
+from protos.token import Labels, Token, token_name, token_names
 from tests.protos import make_vectors
 from tests.protos.make_vectors import PYHPKE, VECTORS
 from tests.support.paper_network import match_key_in, open_shares
@@ -89,6 +89,13 @@ def test_a_site_vector(vector):
             registrable_domain(vector["input"])
     else:
         assert registrable_domain(vector["input"]) == vector["site"]
+
+
+def test_naming_many_tokens_at_once_gives_the_same_names():
+    labels = Token.parse(PUBLISHED["good"][0]["token"]).labels
+    tokens = [Token(labels, bytes([byte]) * 192) for byte in (0, 251, 255)]
+    names = token_names(labels, b"".join(token.ciphertexts for token in tokens))
+    assert names == b"".join(token_name(str(token)) for token in tokens)
 
 
 def test_a_newer_token_says_to_upgrade():
