@@ -6,6 +6,7 @@ from os import PathLike
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
+from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
@@ -35,12 +36,21 @@ def _check_order(public_key: str) -> str:
     return public_key
 
 
+def _check_pem(text: str) -> str:
+    try:
+        x509.load_pem_x509_certificates(text.encode())
+    except (ValueError, x509.InvalidVersion):
+        raise ValueError("this is not a certificate in PEM") from None
+    return text
+
+
 Origin = Annotated[str, Field(pattern=r"^https://[a-z0-9.-]+(:[0-9]{1,5})?$", max_length=261)]
 Address = Annotated[
     str,
     Field(pattern=r"^([A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\]):[0-9]{1,5}$"),
     AfterValidator(_check_port),
 ]
+Pem = Annotated[str, AfterValidator(_check_pem)]
 PublicKey = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Signature = Annotated[str, Field(pattern=r"^([0-9a-f]{128})?$")]
 
@@ -59,7 +69,7 @@ class HelperCard(Record):
     origin: Origin
     address: Address
     identity_key: PublicKey  # Ed25519; signs the network file
-    certificate_authority: str  # PEM; issues this helper's TLS certificate
+    certificate_authority: Pem  # issues this helper's TLS certificate
     keys: tuple[SealingKey, ...] = Field(min_length=1, fail_fast=True)
 
     @model_validator(mode="after")

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -12,6 +12,7 @@ from typing import Any
 
 from platformdirs import user_data_path
 
+from protos.epochs import epoch_at
 from protos.errors import InvalidInput, IpaError, UploadAgain
 from protos.network import Network
 from protos.sites import registrable_domain
@@ -26,7 +27,9 @@ from report_collector.plan import Duration, Plan, make_plan
 from report_collector.prepare import Prepared, read_and_prepare
 from report_collector.progress import Progress
 from report_collector.query import Number, Query, duration_seconds
+from report_collector.reading import File, Files, Reading
 from report_collector.result import Result, combine
+from report_collector.sending import Sender, Sent
 from report_collector.spending import spent_epochs
 
 MAX_UPLOADS = 3
@@ -56,6 +59,7 @@ class Collector:
         """Run a new query, which spends its epsilon in every epoch among its reports."""
         query_id = _new_id()
         with scratch_database() as database, self._run(query_id, progress, timeout) as run:
+            run.helpers.connect()
             prepared = run.read(database, query)
             with self._journal.new(query_id) as entry:
                 entry.record_attempt(query_id, query)
@@ -76,6 +80,27 @@ class Collector:
             return make_plan(
                 helpers, self.network.id, options, progress, target_error, every, lookback
             )
+
+    def send_ahead(
+        self, files: Files = (), *, store: File | None = None, reading: Reading | None = None
+    ) -> Sent:
+        """Have the helpers open these tokens now, so that a query need not. It spends nothing."""
+        return self.sender(files, store=store, reading=reading)()
+
+    def sender(
+        self, files: Files = (), *, store: File | None = None, reading: Reading | None = None
+    ) -> Callable[[], Sent]:
+        """`send_ahead` to call again and again, which reads only a store's newer events."""
+        if not files and store is None:
+            raise InvalidInput("name the files or the store whose tokens to send")
+        sender = Sender(files, store, reading)
+
+        def send() -> Sent:
+            epoch = epoch_at(time.time())
+            with closing(Helpers(self._credentials)) as helpers:
+                return sender.send(helpers, range(self.network.oldest_epoch(epoch), epoch + 1))
+
+        return send
 
     def resume(
         self, query_id: str, progress: Progress | None = None, *, timeout: Timeout = None

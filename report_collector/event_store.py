@@ -158,6 +158,13 @@ class EventStore:
             CREATE OR REPLACE VIEW stored AS FROM {segments} UNION ALL FROM inbox""")
         return last
 
+    def tokens_outside(self, database: Database, known: set[str]) -> tuple[str, set[str]]:
+        """SQL for the tokens in the inbox and in segments not yet known, and all segments."""
+        self.show(database)
+        names = set(self._names())
+        tables = ["inbox", *([self._scan(sorted(names - known))] if names - known else [])]
+        return " UNION ALL ".join(f"SELECT token FROM {table}" for table in tables), names
+
     def count(self) -> int:
         with self.reading() as database:
             return int(one_row(database, "SELECT count(*) FROM stored")[0])

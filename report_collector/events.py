@@ -98,7 +98,7 @@ class _Reader:
             self.progress.stage("read", (number + 1) / len(files))
         self.database.execute("DROP TABLE sheet; DROP TABLE times")
         _check_one_currency(currencies)
-        return counts, _union(
+        return counts, union(
             [f"SELECT {f.text(TOKEN)} AS token FROM {f.rows(self.database)}" for f in files]
         )
 
@@ -135,7 +135,7 @@ class _Reader:
         key = self.key("token")
         self._insert(f"(FROM {sources})", key, False, text_of, cost)
         self._insert(f"(FROM {triggers})", key, True, text_of, None if counts else "amount")
-        return counts, _union([f"SELECT token FROM {rows}" for rows in (sources, triggers)])
+        return counts, union([f"SELECT token FROM {rows}" for rows in (sources, triggers)])
 
     def _check_stored(self, rows: str, kind: str, is_trigger: bool) -> None:
         """A query that a slip has emptied would still spend its budget."""
@@ -225,9 +225,9 @@ def _check_one_currency(currencies: set[str]) -> None:
         raise InvalidInput(f"the amounts are in {' and '.join(named)}; convert all to one currency")
 
 
-def _union(queries: Sequence[str]) -> str:
+def union(queries: Sequence[str]) -> str:
     """As a balanced tree, since DuckDB limits how deeply a statement nests."""
     if len(queries) == 1:
         return queries[0]
     half = len(queries) // 2
-    return f"({_union(queries[:half])}) UNION ALL ({_union(queries[half:])})"
+    return f"({union(queries[:half])}) UNION ALL ({union(queries[half:])})"

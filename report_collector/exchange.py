@@ -1,7 +1,6 @@
 """One query's calls to the helpers, in the order that collector.proto gives."""
 
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,14 +10,13 @@ from numpy.typing import NDArray
 from protos.errors import HelperUnavailable, VerificationFailed, error_of_kind
 from protos.parameters import check_limit
 from protos.payload import EXPLICIT_SHARE, shares_held, split_payload
-from protos.report_list import ReportList
 from protos.rpc import CHUNK_BYTES
-from protos.token import NAME_BYTES
 from protos.v1 import collector_pb2 as pb
 from report_collector.helpers import BULK_CALL_SECONDS, QUICK_CALL_SECONDS, Helper, Helpers
 from report_collector.inquiries import ask_to_cancel
 from report_collector.prepare import Legend, Prepared
 from report_collector.progress import Progress
+from report_collector.sending import missing_tokens, send_tokens
 
 _STATUS_WAIT_SECONDS = 5
 # Helpers settle a release that was cut off within a second or so of all being up.
@@ -105,14 +103,10 @@ class Exchange:
             helper.call(helper.stub.Upload, request, BULK_CALL_SECONDS)
 
     def _send_tokens(self, helper: Helper, prepared: Prepared) -> None:
-        missing = _missing_tokens(helper, prepared.report_list)
+        missing = missing_tokens(helper, prepared.tokens)
         total, opened = int(missing.sum()), 0
-        requests = (
-            pb.SendTokensRequest(query_id=self.query_id, batches=batches)
-            for batches in prepared.tokens.batches(missing)
-        )
-        for answer in helper.call_each(helper.stub.SendTokens, requests, BULK_CALL_SECONDS):
-            opened += answer.opened
+        for count in send_tokens(helper, prepared.tokens, missing, self.query_id):
+            opened += count
             self._report(helper, "decrypt", opened / total)
 
     def _wait(self, helper: Helper) -> None:
@@ -154,29 +148,3 @@ class Exchange:
         # The helpers move in step, so one speaks for all.
         if helper is self.helpers.leader:
             self.progress.stage(stage, fraction)
-
-
-def _missing_tokens(helper: Helper, report_list: ReportList) -> NDArray[np.bool_]:
-    pieces = list(_name_pieces(report_list))
-    requests = (
-        pb.FindTokensRequest(labels=labels, names=report_list.names[piece].tobytes())
-        for labels, piece in pieces
-    )
-    missing = np.empty(len(report_list.names), np.bool_)
-    answers = helper.call_each(helper.stub.FindTokens, requests, BULK_CALL_SECONDS)
-    for (_, piece), answer in zip(pieces, answers, strict=True):
-        count = piece.stop - piece.start
-        if len(answer.missing) != -(-count // 8):
-            raise VerificationFailed(f"{helper.card.origin} gave a malformed list of tokens")
-        bits = np.frombuffer(answer.missing, np.uint8)
-        missing[piece] = np.unpackbits(bits, count=count, bitorder="little")
-    return missing
-
-
-def _name_pieces(report_list: ReportList) -> Iterator[tuple[str, slice]]:
-    """Runs of token indexes that share their labels and fit in a message."""
-    end, most = 0, CHUNK_BYTES // NAME_BYTES
-    for group in report_list.groups:
-        start, end = end, end + group.tokens
-        for first in range(start, end, most):
-            yield group.labels, slice(first, min(first + most, end))

@@ -24,6 +24,7 @@ BULK_CALL_SECONDS = 300
 # After one helper fails, how long the others have to give their own account.
 _GRACE_SECONDS = 1.5
 _CALLS_IN_FLIGHT = 4
+_HEALTH_CHECK = "/grpc.health.v1.Health/Check"
 # How long to try again with a helper that was answering. One that never did is refused at once.
 RECONNECT_SECONDS = 10
 _RETRY_SECONDS = 0.25
@@ -176,6 +177,13 @@ class Helpers:
         if errors:
             raise root_cause(error for error in errors if isinstance(error, IpaError))
         return [future.result() for future in futures]
+
+    def connect(self) -> None:
+        """Start the handshakes, so that they are over by the first real call."""
+        self._greetings: list[Any] = [
+            helper.channel.unary_unary(_HEALTH_CHECK, bytes).future(b"", timeout=QUICK_CALL_SECONDS)
+            for helper in self._all
+        ]
 
     def close(self) -> None:
         for helper in self._all:

@@ -121,7 +121,7 @@ class TableFile(ABC):
 
     @abstractmethod
     def rows(self, database: Database) -> str:
-        """SQL for the rows, as `cells`. Only `load` finds out whether all can be read."""
+        """SQL for the rows, as `cells`. Only `load` checks them all, and leaves out blank ones."""
 
     @abstractmethod
     def _with_header(self, required: Sequence[str]) -> "TableFile": ...
@@ -183,22 +183,27 @@ class _Delimited(TableFile):
 
     def rows(self, database: Database, on_error: str = "ignore_errors") -> str:
         columns = ", ".join(f"{cell}: 'VARCHAR'" for cell in self.cells)
-        filled = " OR ".join(f"regexp_matches({cell}, '[^ ]')" for cell in self.cells)
         return f"""read_csv(
             {self._plain_text(database)}, columns = {{{columns}}}, auto_detect = false,
             header = true, skip = {self.title_rows}, delim = {literal(self.delimiter)},
             quote = '"', escape = '"', comment = '', strict_mode = true, {on_error} = true,
             hive_partitioning = false, compression = 'none', max_line_size = {MAX_LINE_BYTES},
             buffer_size = 4194304
-        ) WHERE {filled}"""
+        )"""
 
     def load(self, database: Database, statement: str) -> None:
+        filled = " OR ".join(f"regexp_matches({cell}, '[^ ]')" for cell in self.cells)
+
+        def run() -> None:
+            rows = self.rows(database, "store_rejects")
+            database.execute(f"{statement} FROM {rows} WHERE {filled}")
+
         with self._explaining():
             try:
-                database.execute(f"{statement} FROM {self.rows(database, 'store_rejects')}")
+                run()
             except duckdb.InvalidInputException:  # as for mixed line endings
                 self._plain_text(database, copy=True)
-                database.execute(f"{statement} FROM {self.rows(database, 'store_rejects')}")
+                run()
         rejected = database.execute(
             "SELECT line, error_type, error_message FROM reject_errors "
             "WHERE trim(csv_line, $blank) <> '' ORDER BY line LIMIT 1",

@@ -1,5 +1,7 @@
 """The `ipa-collector` command. Each subcommand imports what it needs, so all start quickly."""
 
+import gc
+import os
 import signal
 import sys
 from io import TextIOWrapper
@@ -24,6 +26,7 @@ app.command()(queries.cancel)
 app.command()(queries.budget)
 app.command()(storing.ingest)
 app.command()(listening.listen)
+app.command()(storing.send)
 app.command()(storing.prune)
 app.command()(joining.init)
 app.command()(joining.refresh)
@@ -36,4 +39,11 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if isinstance(sys.stdout, TextIOWrapper):  # a paid-for result must print in any locale
         sys.stdout.reconfigure(encoding="utf-8", newline="\n")
-    run(app)
+    # BLAS threads take long to start and then spin, and little here multiplies matrices.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make many objects and no garbage, and at exit nothing is worth collecting.
+    gc.set_threshold(100_000)
+    try:
+        run(app)
+    finally:
+        gc.freeze()

@@ -1,10 +1,13 @@
-"""Filling and pruning an event store."""
+"""Filling and pruning an event store, and sending its tokens ahead."""
 
+import time
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
+from protos.errors import HelperUnavailable
+from report_collector.cli.common import Config, open_collector
 from report_collector.cli.query_options import Given, query_options, reading_options, with_options
 from report_collector.progress import TerminalProgress
 
@@ -38,6 +41,42 @@ def ingest(
                 f"  {count:,} seem to overlap export {other}: same token and second. If so they "
                 f"now count twice; undo this with `prune --export {done.export}`."
             )
+
+
+@with_options(
+    {name: query_options[name] for name in ("sources", "triggers", "store", "columns", "encoding")}
+)
+def send(
+    config: Config,
+    given: Given,
+    every: Annotated[
+        str | None,
+        Option(metavar="DURATION", help="Keep running, and send what is new this often."),
+    ] = None,
+) -> None:
+    """Have the helpers open tokens ahead of a query. It spends nothing."""
+    from report_collector.reading import Reading
+    from report_collector.selection import duration_seconds
+
+    pause = None if every is None else max(duration_seconds(every), 1)
+    files, store = [*given.pop("sources", ()), *given.pop("triggers", ())], given.pop("store", None)
+    reading, note = Reading(**given), TerminalProgress().note
+    send_new = open_collector(config).sender(files, store=store, reading=reading)
+    while True:
+        try:
+            done = send_new()
+        except HelperUnavailable as error:
+            if pause is None:
+                raise
+            note(f"Will try again: {error}")
+        else:
+            if pause is None or any(done.opened):
+                note(f"Of {done.tokens:,} tokens, sent {max(done.sent):,} that a helper lacked.")
+                if failed := max(s - o for s, o in zip(done.sent, done.opened, strict=True)):
+                    note(f"{failed:,} did not open, and queries will drop them.")
+        if pause is None:
+            return
+        time.sleep(pause)
 
 
 def prune(

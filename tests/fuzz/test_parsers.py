@@ -81,6 +81,11 @@ def test_a_format_that_is_no_version_does_not_ask_for_an_upgrade(written):
         Network.parse_draft(data, "network.toml")
 
 
+def test_an_authority_must_be_a_certificate():
+    with pytest.raises(InvalidInput, match=r"certificate_authority: .*PEM"):
+        Network.parse_draft(NETWORK_FILE.replace(b"-----\nMI", b"-----\nAA"), "network.toml")
+
+
 # Large enough that quadratic growth shows, and small enough that it would not fill the machine.
 N = 5000
 HOSTILE = {

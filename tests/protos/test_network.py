@@ -35,7 +35,7 @@ def test_saving_the_file_another_way_keeps_its_signatures(load, text):
         ("retention_epochs = 15", "retention_epochs = 16"),
         ("login.social", "login.evil"),
         (":7000", ":7001"),
-        ("goes here", "went there"),
+        ("-----END CERTIFICATE-----", "-----END CERTIFICATE-----\nand a note"),
         (B.keys[0].public_key, "ab" * 32),
         (f"first_epoch = {ROTATION_EPOCH}", "first_epoch = 1"),
     ],

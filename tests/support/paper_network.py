@@ -1,10 +1,13 @@
 """A signed network with no servers behind it, whose private keys the tests know."""
 
 import struct
+from datetime import datetime
 from hashlib import sha256
 
+from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from protos.network import HelperCard, Network, SealingKey
 from protos.token import SEALED_BYTES, SUITE, Token
@@ -30,6 +33,15 @@ def sealing_key(position, key_id, first_epoch):
     return SealingKey(id=key_id, first_epoch=first_epoch, public_key=public_key)
 
 
+def authority(position):
+    """Ed25519 signs without randomness, so this is the same every time."""
+    key = Ed25519PrivateKey.from_private_bytes(known_bytes(f"authority {position}"))
+    name = x509.Name.from_rfc4514_string(f"CN=authority {position}")
+    start, end = datetime(2020, 1, 1), datetime(2049, 1, 1)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, start, end)
+    return builder.sign(key, None).public_bytes(Encoding.PEM).decode()
+
+
 def paper_network(operators="first", **changes):
     """Helper p has key p + 1, and helper 1 moves to key 200 at ROTATION_EPOCH."""
     cards = [
@@ -37,7 +49,7 @@ def paper_network(operators="first", **changes):
             origin=f"https://helper-{name}.example",
             address=f"helper-{name}.example:7000",
             identity_key=identity(position, operators).public_key().public_bytes_raw().hex(),
-            certificate_authority="a PEM certificate\ngoes here\n",
+            certificate_authority=authority(position),
             keys=[sealing_key(position, position + 1, 0)]
             + [sealing_key(1, 200, ROTATION_EPOCH)] * (position == 1),
         )
