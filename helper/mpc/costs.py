@@ -10,7 +10,7 @@ from typing import Self
 
 from helper.mpc.link import Neighbour
 
-_GATES_IN_A_MESSAGES_OVERHEAD = 200_000
+_GATES_IN_A_MESSAGES_OVERHEAD = 140_000
 _GATES_IN_HALF_A_MILLISECOND = 250_000
 _PINGS = 3
 _NEARBY_MILLISECONDS = 4

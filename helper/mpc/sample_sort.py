@@ -20,27 +20,35 @@ _ALWAYS_BY_ALL_PAIRS = 5
 _LEVELS_SAVED_BY_FINISHING = 3
 
 
-def sample_sort(rows: int, is_greater: Comparison, level_cost: int) -> Indexes:
-    """The rows in ascending order. A level costs as much as `level_cost` more comparisons."""
+def sample_sort(
+    rows: int, comparison_among: Callable[[Indexes], Comparison], level_cost: int
+) -> Indexes:
+    """The rows in ascending order. A level costs as much as `level_cost` more comparisons.
+
+    `comparison_among(members)` compares rows by their places in `members`. It can copy them out
+    in that order once, and many levels then read memory in sequence.
+    """
     order = in_order(rows)
     starts, sizes = np.zeros(1, np.int32), np.full(1, rows, np.int32)
     while (unsorted := np.count_nonzero(sizes > 1)) > 0:
         largest_first = np.argsort(-sizes, kind="stable")[:unsorted]
         starts, sizes = starts[largest_first], sizes[largest_first]
         places = _ranges(starts, sizes)
-        order[places], cuts = _partition(order[places], sizes, is_greater, level_cost)
+        members = order[places]
+        moves, cuts = _partition(sizes, comparison_among(members), level_cost)
+        order[places] = members[moves]
         starts, sizes = places[cuts], np.diff(cuts, append=len(places)).astype(np.int32)
     return order
 
 
 def _partition(
-    members: Indexes, sizes: Indexes, is_greater: Comparison, level_cost: int
+    sizes: Indexes, is_greater: Comparison, level_cost: int
 ) -> tuple[Indexes, NDArray[np.intp]]:
-    """Split consecutive buckets. Returns their members anew, and where each new bucket starts."""
+    """Split consecutive buckets. Returns their rows' new order, and where each new bucket starts."""
     counts = _pivot_counts(sizes, level_cost)
     starts, first_pivots = _starts(sizes), _starts(counts)
-    pivots = _rank_by_all_pairs(members[_ranges(starts, counts)], counts, is_greater)
-    others = members[_ranges(starts + counts, sizes - counts)]
+    pivots = _rank_by_all_pairs(_ranges(starts, counts), counts, is_greater)
+    others = _ranges(starts + counts, sizes - counts)
     bucket_of_other = np.repeat(in_order(len(sizes)), sizes - counts)
     next_pivot = _search(
         others,

@@ -8,6 +8,7 @@ those outcomes describe a uniformly random permutation, whatever the keys are.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import log2
 
 import numpy as np
@@ -20,6 +21,7 @@ from helper.mpc.planes import index_bits
 from helper.mpc.sample_sort import sample_sort
 from helper.mpc.shares import Shares, join
 from helper.mpc.shuffle import place, shuffle
+from protos.payload import SharePair
 
 # About what one level of comparisons takes, with its proof and its opening.
 _ROUNDS_PER_LEVEL = 20
@@ -47,11 +49,11 @@ def stable_sort(
     key_width = origins.width + keys.width
     compared = 0
 
-    def is_greater(these: Indexes, those: Indexes) -> NDArray[np.bool_]:
+    def is_greater(members: SharePair, these: Indexes, those: Indexes) -> NDArray[np.bool_]:
         nonlocal compared
         pieces, outcomes = -(-len(these) // session.costs.circuit_rows), []
         for a, b in zip(np.array_split(these, pieces), np.array_split(those, pieces), strict=True):
-            wins = greater(session.gather(table, key_width, a), session.gather(table, key_width, b))
+            wins = greater(*(session.gather(members, key_width, chosen) for chosen in (a, b)))
             outcomes.append(session.open_flags("comparisons", wins))
         compared += len(these)
         if progress is not None:
@@ -59,7 +61,7 @@ def stable_sort(
         return np.concatenate(outcomes)
 
     level_cost = _ROUNDS_PER_LEVEL * session.costs.round_gates // (2 * key_width)
-    order = sample_sort(rows, is_greater, level_cost)
+    order = sample_sort(rows, lambda members: partial(is_greater, table[members]), level_cost)
     ordered = session.gather(table, key_width + values.width, order)
     origins, keys, values = ordered.split(origins.width, keys.width, values.width)
     return Sorted(keys, values, origins)

@@ -24,6 +24,7 @@ from protos.v1 import peer_pb2 as pb
 LEADER = 0
 # A run that has ended is kept a while, to tell a late listener why.
 _ENDED_RUNS_KEPT = 8
+_IDLE_SECONDS = 20
 _IN_STAGE = "in the stage"
 
 log = logging.getLogger(__name__)
@@ -141,7 +142,7 @@ class Runner:
 
     def _take_turns(self) -> None:
         while True:
-            query_id = self._turns.get()
+            query_id = self._next_turn()
             try:
                 self._run(query_id)
             except Exception as cause:
@@ -151,7 +152,13 @@ class Runner:
                     link.close()
                 run.ended = True
             self._state.spool.delete(query_id)
-            release_memory()
+
+    def _next_turn(self) -> str:
+        """A query that follows soon reuses the last one's memory, and needn't fault it in."""
+        with suppress(queue.Empty):
+            return self._turns.get(timeout=_IDLE_SECONDS)
+        release_memory()
+        return self._turns.get()
 
     def _run(self, query_id: str) -> None:
         self._recovery.check_ledger()

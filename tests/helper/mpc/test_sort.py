@@ -1,4 +1,5 @@
 from collections import Counter
+from functools import partial
 from math import lgamma, log
 
 import numpy as np
@@ -20,11 +21,12 @@ from tests.support.shares import FEWEST_GATES, any_costs, as_job, column, comput
 def sort_in_the_clear(rows, level_cost, seed=0):
     keys, levels = np.random.default_rng(seed).permutation(rows), []
 
-    def is_greater(these, those):
+    def is_greater(members, these, those):
         levels.append(len(these))
-        return keys[these] > keys[those]
+        return keys[members[these]] > keys[members[those]]
 
-    assert np.array_equal(keys[sample_sort(rows, is_greater, level_cost)], np.arange(rows))
+    order = sample_sort(rows, lambda members: partial(is_greater, members), level_cost)
+    assert np.array_equal(keys[order], np.arange(rows))
     return levels
 
 
