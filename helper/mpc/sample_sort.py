@@ -44,7 +44,7 @@ def sample_sort(
 def _partition(
     sizes: Indexes, is_greater: Comparison, level_cost: int
 ) -> tuple[Indexes, NDArray[np.intp]]:
-    """Split consecutive buckets. Returns their rows' new order, and where each new bucket starts."""
+    """Split consecutive buckets. Returns the new order, and where each new bucket starts."""
     counts = _pivot_counts(sizes, level_cost)
     starts, first_pivots = _starts(sizes), _starts(counts)
     pivots = _rank_by_all_pairs(_ranges(starts, counts), counts, is_greater)
