@@ -216,18 +216,22 @@ class _Delimited(TableFile):
             raise self._error(line, _REMEDIES.get(kind, message))
 
     def _with_header(self, required: Sequence[str]) -> TableFile:
-        candidates = [
-            replace(self, delimiter=delimiter, header=tuple(cells), title_rows=number)
-            for delimiter in DELIMITERS
-            for number, (_, cells) in enumerate(islice(self._records(delimiter), MAX_TITLE_ROWS))
-            if any(cells)
-        ]
-        if not candidates:
+        for rows in (1, MAX_TITLE_ROWS):  # most files start with their header
+            candidates = [
+                replace(self, delimiter=delimiter, header=tuple(cells), title_rows=number)
+                for delimiter in DELIMITERS
+                for number, (_, cells) in enumerate(islice(self._records(delimiter), rows))
+                if any(cells)
+            ]
+            best = max(candidates, key=lambda file: file._fit(required), default=None)
+            if best and best._fit(required) == (len(required), True, 0):
+                break
+        if best is None:
             raise InvalidInput(f"{self.path} is empty; it needs at least a header row")
-        return max(
-            candidates,
-            key=lambda file: (sum(map(file.has, required)), len(file.header) > 1, -file.title_rows),
-        )
+        return best
+
+    def _fit(self, required: Sequence[str]) -> tuple[int, bool, int]:
+        return sum(map(self.has, required)), len(self.header) > 1, -self.title_rows
 
     def _row_lines(self) -> Iterator[int]:
         body = islice(self._records(self.delimiter), self.title_rows + 1, None)

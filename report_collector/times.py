@@ -68,7 +68,8 @@ def read_times(sheet: Sheet) -> None:
                 THEN replace(substr(timestamp, 11), '.', '')
             ELSE regexp_extract(timestamp, '\.(\d*)', 1)
         END, 18, '0')::BIGINT AS fraction FROM sheet""")
-    _read_other_spellings(sheet)
+    if database.execute("SELECT 1 FROM times WHERE second IS NULL LIMIT 1").fetchone():
+        _read_other_spellings(sheet)
 
 
 def _settle_numbers(sheet: Sheet) -> None:
@@ -121,8 +122,6 @@ def _read_other_spellings(sheet: Sheet) -> None:
         f"SELECT min(row), arg_min(timestamp, row), {key} FROM parts GROUP BY ALL ORDER BY 1"
     )
     quarters = [_Quarter(*row) for row in found.fetchall()]
-    if not quarters:
-        return
     days, starts = _dates(sheet, quarters), []
     for quarter in quarters:
         try:
