@@ -2,72 +2,66 @@
 
 import argparse
 import os
-import secrets
 import tempfile
 from pathlib import Path
 
+from benchmarks.distant import distant_network
 from benchmarks.listener import listener_speed
-from benchmarks.query_run import EXACT_EPSILON, QueryRun, run_query
-from benchmarks.reading import reading_cost
+from benchmarks.query_cases import Peers, measure
+from benchmarks.sdk_speed import sdk_speed
 from benchmarks.soak import soak
-from benchmarks.workload import Population, Shape, Workload
-from benchmarks.yardsticks import bare_hpke_rate, bare_read_and_sort, run_baseline
+from benchmarks.workload import Population, Shape
 from tests.support.local_network import LocalNetwork
 
-CASES = {
+MILLION = 1_000_000
+SHAPES = {
     "1k": Shape(1_000),
     "100k": Shape(100_000),
-    "1m": Shape(1_000_000),
-    "million-breakdowns": Shape(1_120_000, breakdowns=1_000_000),
+    "1m": Shape(MILLION),
+    "few-a-person": Shape(200_000, events_per_person=1),
+    "many-a-person": Shape(MILLION, events_per_person=10_000),
+    "few-triggers": Shape(MILLION, trigger_share=0.01, breakdowns=1, cap=3),
+    "many-triggers": Shape(MILLION, trigger_share=0.5, cap=2**32 - 1),
+    "100k-breakdowns": Shape(MILLION, breakdowns=100_000),
+    "1m-breakdowns": Shape(1_120_000, breakdowns=MILLION),
+    "10m": Shape(10 * MILLION),
 }
+CASES = [*SHAPES, "distant", "sdk", "listener", "soak"]
+ROUND_TRIP_SECONDS = 0.03
 
 
-def measure(network: LocalNetwork, workload: Workload, baseline: Path | None) -> None:
-    def query(name: str, epsilon: int) -> QueryRun:
-        run = run_query(network.config_path, network.helpers, workload, [f"--epsilon={epsilon}"])
-        if epsilon == EXACT_EPSILON:
-            workload.check(run.totals)
-        print(f"  {name:16}{run}", flush=True)
-        return run
-
-    duckdb_seconds, (seconds, gigabytes) = bare_read_and_sort(workload), reading_cost(workload)
-    print(
-        f"  read, ordered and shared in {seconds:.2f} s and {gigabytes:.2f} GB: "
-        f"{seconds / duckdb_seconds:.2f} times DuckDB's {duckdb_seconds:.2f} s"
-    )
-    bare_rate = bare_hpke_rate()
-    first, further = query("first, noised", 1), query("further, exact", EXACT_EPSILON)
-    rate = 3 * workload.new_tokens / first.seconds["decrypt"]
-    print(f"  {workload.new_tokens:,} tokens opened at {rate / bare_rate:.0%} of the bare rate")
-    if baseline and workload.shape == Shape(workload.shape.events):
-        theirs = run_baseline(baseline, workload.shape.events)
-        print(
-            f"  baseline {theirs['seconds']} s and {theirs['repeat_seconds']} s; ratios "
-            f"{first.computing_seconds / theirs['seconds']:.2f} and "
-            f"{further.computing_seconds / theirs['repeat_seconds']:.2f}"
-        )
+def run(cases: list[str], peers: Peers, folder: Path) -> None:
+    """Cases share people, so only a case's new tokens are opened."""
+    with LocalNetwork(folder / "net") as network:
+        population = Population(network.network)
+        for name in cases:
+            if name in SHAPES:
+                print(f"{name}: {SHAPES[name]}", flush=True)
+                measure(network, population, SHAPES[name], folder, peers)
+        if "sdk" in cases:
+            sdk_speed(network.network_path, folder)
+    if "distant" in cases:
+        print(f"distant: {SHAPES['1m']}, {1000 * ROUND_TRIP_SECONDS:g} ms round trip", flush=True)
+        with distant_network(folder / "net", ROUND_TRIP_SECONDS) as network:
+            measure(network, population, SHAPES["1m"], folder, Peers())
+    if "listener" in cases:
+        listener_speed(folder)
+    if "soak" in cases:
+        with LocalNetwork(folder / "soak") as network:
+            soak(network, folder)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench")
-    parser.add_argument(
-        "cases", nargs="*", help=f"any of {', '.join(CASES)}, soak, listener; by default all"
-    )
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; by default all")
     parser.add_argument("--baseline", type=Path, help="a program to compare with")
+    parser.add_argument("--spu-python", type=Path, help="an interpreter that has spu and jax")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, LocalNetwork(Path(folder) / "net") as network:
+    if unknown := set(arguments.cases) - set(CASES):
+        parser.error(f"there is no case {', '.join(sorted(unknown))}")
+    with tempfile.TemporaryDirectory() as folder:
         os.environ["XDG_DATA_HOME"] = folder
-        for name in arguments.cases or [*CASES, "soak", "listener"]:
-            if name == "soak":
-                soak(network, Path(folder))
-                continue
-            if name == "listener":
-                listener_speed(Path(folder))
-                continue
-            print(f"{name}: {CASES[name]}", flush=True)
-            population = Population(network.network)
-            workload = Workload(CASES[name], population, Path(folder), secrets.randbits(32))
-            measure(network, workload, arguments.baseline)
+        run(arguments.cases or CASES, Peers(arguments.baseline, arguments.spu_python), Path(folder))
 
 
 if __name__ == "__main__":

@@ -13,9 +13,6 @@ import psutil
 
 from benchmarks.workload import Workload
 
-# Noise of this scale is zero, so that results can be compared exactly.
-EXACT_EPSILON = 1_000_000
-
 
 @dataclass(frozen=True)
 class QueryRun:

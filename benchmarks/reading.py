@@ -17,7 +17,7 @@ from report_collector.prepare import read_and_prepare
 def reading_cost(workload: Workload) -> tuple[float, float]:
     """Seconds and peak gigabytes, in a process of its own."""
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        return process.submit(_read, workload.query(epsilon=1)).result()
+        return process.submit(_read, workload.query()).result()
 
 
 def _read(query: Query) -> tuple[float, float]:

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-from benchmarks.query_run import EXACT_EPSILON
 from benchmarks.workload import Population, Shape, Workload
 from protos.errors import Cancelled
 from report_collector import Collector, Progress
@@ -59,7 +58,7 @@ def soak(network: LocalNetwork, folder: Path) -> None:
     finished = 0
     for number in range(1, QUERIES + 1):
         workload = Workload(_SHAPE, population, folder, seed=number)
-        query = workload.query(EXACT_EPSILON)
+        query = workload.query()
         with suppress(Cancelled):
             result = collector.run(query, None if number % 10 else _CancelWhileSorting(collector))
             workload.check({row.breakdown["campaign"]: row.value for row in result.rows})

@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 
@@ -91,8 +92,8 @@ class Workload:
             *("--window", f"{WINDOW}s"),
         ]
 
-    def query(self, epsilon: int) -> Query:
-        """The same as `options`, for the API."""
+    def query(self) -> Query:
+        """The same as `options`, for the API, at an epsilon that leaves no noise."""
         return Query(
             site=SHOP,
             sources=self.sources,
@@ -101,11 +102,12 @@ class Workload:
             cap=self.shape.cap,
             resolution=1,
             window=f"{WINDOW}s",
-            epsilon=epsilon,
+            epsilon=100 * self.shape.cap,
         )
 
-    def check(self, totals: Mapping[str, object]) -> None:
-        if totals != self._true_totals:
+    def check(self, totals: Mapping[str, Decimal | int], within: int = 0) -> None:
+        truth = self._true_totals
+        if totals.keys() != truth.keys() or any(abs(totals[k] - truth[k]) > within for k in truth):
             raise SystemExit("the result differs from the clear-text answer")
 
     @cached_property

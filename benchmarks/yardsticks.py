@@ -51,3 +51,20 @@ def run_baseline(program: Path, events: int) -> dict[str, float]:
     environment = os.environ | {"PYTHON": sys.executable}
     output = subprocess.check_output([program, str(events)], env=environment, text=True)
     return dict(json.loads(output.splitlines()[-1]))
+
+
+def spu_sort_seconds(python: Path, rows: int) -> float:
+    script = Path(__file__).with_name("spu_sort.py")
+    output = subprocess.check_output([python, script, str(rows)], text=True)
+    return float(json.loads(output.splitlines()[-1])["seconds"])
+
+
+def import_seconds() -> float:
+    """To start Python and import the libraries that `ipa-collector query` uses."""
+    libraries = (
+        "duckdb, filelock, google.protobuf.descriptor_pool, grpc, idna, numpy, platformdirs, "
+        "publicsuffixlist, pydantic.main, typer, cryptography.hazmat.primitives.hpke"
+    )
+    started = time.perf_counter()
+    subprocess.run([sys.executable, "-c", f"import {libraries}"], check=True)
+    return time.perf_counter() - started
