@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.distant import distant_network
 from benchmarks.listener import listener_speed
-from benchmarks.query_cases import Peers, measure
+from benchmarks.query_cases import Peers, measure, start_up
 from benchmarks.sdk_speed import sdk_speed
 from benchmarks.soak import soak
 from benchmarks.workload import Population, Shape
@@ -26,7 +26,7 @@ SHAPES = {
     "1m-breakdowns": Shape(1_120_000, breakdowns=MILLION),
     "10m": Shape(10 * MILLION),
 }
-CASES = [*SHAPES, "distant", "sdk", "listener", "soak"]
+CASES = [*SHAPES, "start-up", "distant", "sdk", "listener", "soak"]
 ROUND_TRIP_SECONDS = 0.03
 
 
@@ -38,6 +38,8 @@ def run(cases: list[str], peers: Peers, folder: Path) -> None:
             if name in SHAPES:
                 print(f"{name}: {SHAPES[name]}", flush=True)
                 measure(network, population, SHAPES[name], folder, peers)
+        if "start-up" in cases:
+            start_up(network, population, folder)
         if "sdk" in cases:
             sdk_speed(network.network_path, folder)
     if "distant" in cases:

@@ -4,6 +4,7 @@ import secrets
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 from benchmarks import yardsticks
 from benchmarks.query_run import QueryRun, run_query
@@ -13,6 +14,7 @@ from report_collector import Collector
 from tests.support.local_network import LocalNetwork
 
 _ENOUGH_TOKENS_FOR_A_RATE = 10_000
+_START_UPS = 7
 _LARGEST_FOR_PEERS = 1_000_000
 _NOISE_BOUND = 35  # scales, which noise passes about once in 10^15 rows
 
@@ -56,13 +58,18 @@ def measure(
         _say(
             "opening", f"{workload.new_tokens:,} tokens, at {rate / bare_rate:.0%} of the bare rate"
         )
-    else:
-        imports = yardsticks.import_seconds()
-        _say(
-            "start-up", f"command {first.command_seconds / imports:.2f} times its libraries' import"
-        )
     if shape == Shape(shape.events) and shape.events <= _LARGEST_FOR_PEERS:
         _compare(first, further, peers)
+
+
+def start_up(network: LocalNetwork, population: Population, folder: Path) -> None:
+    """Small queries, each on new reports, in turn with a bare import of the libraries."""
+    ratios = []
+    for _ in range(_START_UPS):
+        workload = Workload(Shape(1_000), population, folder, secrets.randbits(32))
+        run = run_query(network.config_path, network.helpers, workload, ["--epsilon=1"])
+        ratios.append(run.command_seconds / yardsticks.import_seconds())
+    _say("start-up", f"the median command takes {median(ratios):.2f} times its libraries' import")
 
 
 def _compare(first: QueryRun, further: QueryRun, peers: Peers) -> None:

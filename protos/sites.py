@@ -25,7 +25,7 @@ def registrable_domain(site_or_url: str) -> str:
         raise InvalidInput(
             f"{site_or_url[:100]!r} is not a site: {error}; give a name such as shop.example"
         ) from None
-    site: str | None = _public_suffixes().privatesuffix(host)
+    site: str | None = _public_suffixes("xn--" in host).privatesuffix(host)
     if site is None:
         raise InvalidInput(
             f"{host!r} is not a site: it is a suffix that many sites share; "
@@ -51,5 +51,6 @@ def _ascii_host(site_or_url: str) -> str:
 
 
 @cache
-def _public_suffixes() -> PublicSuffixList:
-    return PublicSuffixList()
+def _public_suffixes(international: bool) -> PublicSuffixList:
+    """Encoding the international suffixes takes most of the time to load the list."""
+    return PublicSuffixList(accept_encoded_idn=international)

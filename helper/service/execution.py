@@ -5,6 +5,7 @@ import time
 from helper.attribution.link import link
 from helper.attribution.query import run_query
 from helper.mpc.link import Link
+from helper.mpc.memory import release_memory
 from helper.mpc.session import Session
 from helper.service import admission
 from helper.service.admission import Admission
@@ -40,6 +41,7 @@ def execute(state: HelperState, query_id: str, run_id: str, left: Link, right: L
             session, state, query, upload.report_list(), upload.unopened()
         )
         admitted = admission.admit(session, state, query, request_digest, screening)
+        release_memory()  # what the upload freed is too scattered to reuse
         table = link(session, match_keys, indexes, progress)
         del match_keys, indexes
         link_id = _keep(state, query, admitted, screening, table)

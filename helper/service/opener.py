@@ -114,10 +114,6 @@ class Opener:
 def _work() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    if sys.platform == "linux":
-        # A woken worker then doesn't push aside the thread that is feeding the others.
-        with suppress(OSError):
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     with suppress(EOFError, pickle.UnpicklingError):
         while True:
             pickle.dump(open_all(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
