@@ -32,16 +32,16 @@ def copy(tmp_path_factory):
     return folder
 
 
-def run_test_in(folder, test):
+def run_tests_in(folder, *tests):
     # Without bytecode, an edit within one second of the last can't go unseen.
     environment = os.environ | {"PYTHONPATH": str(folder), "PYTHONDONTWRITEBYTECODE": "1"}
-    command = [sys.executable, "-m", "pytest", "--full", "--exitfirst", "--timeout=240", test]
+    command = [sys.executable, "-m", "pytest", "--full", "--exitfirst", "--timeout=240", *tests]
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
 
 @pytest.mark.full
 def test_the_copy_passes_with_nothing_removed(copy):
-    run = run_test_in(copy, CHECKS[0]["test"])
+    run = run_tests_in(copy, *sorted({check["test"] for check in CHECKS}))
     assert run.returncode == 0, run.stdout
 
 
@@ -54,7 +54,7 @@ def test_a_test_fails_without(check, copy):
     compile(changed, path, "exec")
     path.write_text(changed)
     try:
-        run = run_test_in(copy, check["test"])
+        run = run_tests_in(copy, check["test"])
     finally:
         path.write_text(original)
     assert run.returncode == TESTS_FAILED and "\nFAILED " in run.stdout, run.stdout
