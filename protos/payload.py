@@ -29,9 +29,18 @@ class PayloadLayout:
         constraint, time = parameters.constraint_bits, parameters.time_bits
         return cls(
             source=_in_turn(
-                constraint=constraint, expiry=time, breakdown=parameters.breakdown_bits, active=1
+                constraint=constraint,
+                expiry=time,
+                breakdown=parameters.breakdown_bits,
+                active=1,
+                click=int(parameters.clicks_first),
             ),
-            trigger=_in_turn(constraint=constraint, time=time, value=parameters.value_bits),
+            trigger=_in_turn(
+                constraint=constraint,
+                time=time,
+                value=parameters.value_bits,
+                breakdown=parameters.trigger_breakdown_bits,
+            ),
         )
 
     @property

@@ -1,33 +1,48 @@
 """Adds up the credits of each breakdown, without opening any row's breakdown key.
 
-One marker row for each key follows the triggers, so a stable sort puts it right after its own.
+One marker row for each key follows the credits, so a stable sort puts it right after its own.
 A running sum then leaves in each marker the total of its key and of all the keys before it.
-Keys past the last marker count nowhere.
+A key that has no marker counts with the next that has, or else nowhere.
 
-Opens: how many triggers there are, which is public, and uniformly random permutations.
+Opens: uniformly random permutations.
 """
 
 from collections.abc import Callable
 
+import numpy as np
+from numpy.typing import NDArray
+
 from helper.mpc.circuits import subtract
-from helper.mpc.planes import in_order
 from helper.mpc.scan import running_sum
-from helper.mpc.shares import Shares, join
-from helper.mpc.shuffle import keep
+from helper.mpc.shares import Shares, join, stack, widths
 from helper.mpc.sort import stable_sort
+from protos.parameters import QueryParameters
+
+
+def marker_keys(parameters: QueryParameters) -> NDArray[np.int64]:
+    """The key of each row of the result: every pair of a source's key and a trigger's."""
+    of_sources = np.arange(parameters.breakdowns) << parameters.trigger_breakdown_bits
+    return np.ravel(of_sources[:, None] + np.arange(parameters.trigger_breakdowns))
 
 
 def aggregate(
     keys: Shares,
-    credits: Shares,
-    is_trigger: Shares,
-    breakdowns: int,
+    credits: list[Shares],
+    markers: NDArray[np.int64],
     progress: Callable[[float], None] | None = None,
-) -> Shares:
-    triggers = keep(join(keys, credits), is_trigger)
-    markers = keys.session.public(in_order(breakdowns), keys.width).resized(triggers.width)
-    keys, credits = triggers.followed_by(markers).split(keys.width, credits.width)
-    by_key = stable_sort(keys, credits, progress)
-    sums = running_sum(by_key.values.resized(credits.width + triggers.rows.bit_length()))
-    up_to_key = by_key.put_back(sums).last_rows(breakdowns)
-    return subtract(up_to_key, up_to_key.row_above())
+) -> list[Shares]:
+    """For each column of credits, a total for each of the ascending `markers`."""
+    rows = join(keys, *credits)
+    rows = stack(rows, keys.session.public(markers, keys.width).resized(rows.width))
+    by_key = stable_sort(rows[: keys.width], rows[keys.width :], progress)
+    # With room for its largest sum, no column carries into the next, and one adder serves all.
+    room = keys.rows.bit_length()
+    columns = [each.resized(each.width + room) for each in by_key.values.split(*widths(credits))]
+    up_to_key = by_key.put_back(running_sum(join(*columns))).last_rows(len(markers))
+    return subtract(up_to_key, up_to_key.row_above()).split(*widths(columns))
+
+
+def grand_total(credits: Shares) -> Shares:
+    """One row, even for no credits."""
+    rows = stack(credits, credits.session.constant(0, credits.width, 1))
+    return running_sum(rows.resized(rows.width + credits.rows.bit_length())).last_rows(1)

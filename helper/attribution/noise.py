@@ -50,10 +50,10 @@ class Coins:
             return cls(precision, tuple(int(p * 2**precision) for p in (nonzero, *ones)))
 
 
-def add_noise(totals: Shares, scale: Fraction) -> Shares:
+def add_noise(totals: Shares, scale: Fraction, buckets_in_query: int) -> Shares:
     """The noised totals in two's complement. The limits on queries keep them from wrapping."""
     session, buckets = totals.session, totals.rows
-    coins = Coins.for_noise(scale, max(buckets, 1))
+    coins = Coins.for_noise(scale, max(buckets_in_query, 1))
     # Other thresholds would make inconsistent shares, which the proof doesn't keep private.
     session.agree("the noise", repr(coins).encode())
     if not coins.thresholds:

@@ -1,19 +1,19 @@
 """A query on linked reports: attribute, cap, aggregate, add noise."""
 
-from fractions import Fraction
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from helper.attribution.aggregate import aggregate
+from helper.attribution.aggregate import aggregate, grand_total, marker_keys
+from helper.attribution.apportion import apportion
 from helper.attribution.arrange import arrange
 from helper.attribution.attribute import attribute
-from helper.attribution.cap import cap_each_person
+from helper.attribution.measure import Triggers, measure
 from helper.attribution.noise import add_noise
 from helper.attribution.progress import Progress, unwatched
 from helper.mpc.session import Session
-from protos.epsilon import UNITS_PER_EPSILON
+from helper.mpc.shares import Shares, stack
 from protos.parameters import QueryParameters
 from protos.payload import PayloadLayout, SharePair
 
@@ -26,22 +26,29 @@ def run_query(
     payload: SharePair,
     progress: Progress = unwatched,
 ) -> SharePair:
-    """Shares of each breakdown's noised total, verified and ready to store."""
+    """Shares of each figure's noised totals in turn, verified and ready to store."""
     session.agree("the query", parameters.model_dump_json().encode() + is_trigger.tobytes())
     progress("arrange", 0.0)
     events = arrange(session, link_table, is_trigger, payload, PayloadLayout.of(parameters))
     progress("attribute", 0.0)
-    attributed = attribute(events)
+    touches = attribute(events, parameters)
     progress("cap", 0.0)
-    credits = cap_each_person(attributed.value, events.same_person, parameters.cap)
+    triggers = measure(events, touches, parameters)
+    del events, touches
     progress("aggregate", 0.0)
-    totals = aggregate(
-        attributed.breakdown,
-        credits,
-        events.is_trigger,
-        parameters.breakdowns,
-        partial(progress, "aggregate"),
-    )
+    totals = _add_up(triggers, parameters, progress)
     progress("noise", 0.0)
-    scale = Fraction(parameters.cap * UNITS_PER_EPSILON, parameters.epsilon_units)
-    return session.release(add_noise(totals, scale))
+    noised = [
+        add_noise(total, figure.noise_scale, parameters.result_size)
+        for total, figure in zip(totals, parameters.figures, strict=True)
+    ]
+    return session.release(stack(*noised))
+
+
+def _add_up(triggers: Triggers, parameters: QueryParameters, progress: Progress) -> list[Shares]:
+    by_row = [credit for name, credit in triggers.credits.items() if name != "capped"]
+    keys, parts = apportion(triggers.credited, triggers.keys, by_row, parameters.denominator)
+    totals = aggregate(keys, parts, marker_keys(parameters), partial(progress, "aggregate"))
+    if "capped" in triggers.credits:
+        totals.append(grand_total(triggers.credits["capped"]))
+    return totals

@@ -27,7 +27,7 @@ from helper.audit.scripts import NOISELESS, Report, Script, last_touch, paramete
 from helper.audit.submission import Submission, forge_token
 from helper.mpc.link import Frame
 from protos import errors
-from protos.answers import agreed_totals
+from protos.answers import agreed_totals, by_figure
 from protos.keystream import Keystream
 from protos.payload import PayloadLayout
 from protos.token import SEALED_BYTES, Labels, Token
@@ -45,6 +45,7 @@ def any_payload_in_any_order(helpers: Rehearsal, quick: bool) -> str:
             value_bits=random.choice([1, 3, 10, 32]),
             time_bits=random.choice([0, 2, 32]),
             constraint_bits=random.choice([0, 1, 16]) if run % 4 == 3 else 0,
+            **(_any_options() if run % 3 else {}),
         )
         people = [secrets.randbits(64) for _ in range(1 if run % 2 else 3)]
         tokens = [report(helpers, *each) for each in product(people, (False, True), range(3))]
@@ -53,11 +54,27 @@ def any_payload_in_any_order(helpers: Rehearsal, quick: bool) -> str:
         payload = Keystream(secrets.token_bytes(16)).words(len(reports), limbs)
         script = Script(asked, reports, payload)
         query = _run_exactly(helpers, script)
-        totals = agreed_totals([a for a in helpers.answers(query) if a], "012", asked.breakdowns)
-        most = len(people) * asked.cap
-        require(totals.min() >= 0 and totals.sum() <= most, "someone gave more than the cap")
-        at_the_cap += totals.sum() == most
-    return f"{runs} queries matched the clear text; {at_the_cap} reached the cap and none passed it"
+        result = agreed_totals([a for a in helpers.answers(query) if a], "012", asked.result_size)
+        for figure, totals in zip(asked.figures, by_figure(result, asked).values(), strict=True):
+            most = len(people) * figure.sensitivity
+            require(totals.min() >= 0 and totals.sum() <= most, "someone gave more than the cap")
+            at_the_cap += totals.sum() == most
+    return f"{runs} queries matched the clear text; {at_the_cap} figures met a cap, none passed it"
+
+
+def _any_options() -> dict[str, int]:
+    touches, part = random.choice([1, 1, 2, 3, 4, 5]), NOISELESS // 100
+    return {
+        "touches": touches,
+        "first_touch": touches == 1 and random.choice([False, True]),
+        "clicks_first": random.choice([False, True]),
+        "trigger_breakdowns": random.choice([1, 2, 3]),
+        "proportional": random.choice([False, True]),
+        "conversions_cap": random.choice([1, 3]),
+        "conversions_epsilon_units": random.choice([0, part]),
+        "people_epsilon_units": random.choice([0, part]) if touches == 1 else 0,
+        "capped_epsilon_units": random.choice([0, part]),
+    }
 
 
 def inconsistent_payload_shares(helpers: Rehearsal, quick: bool) -> str:

@@ -24,7 +24,7 @@ from protos.parameters import QueryParameters
 from protos.payload import PayloadLayout
 
 # At most this often does a build with no leak fail any experiment.
-FALSE_ALARMS = 3.9e-4
+FALSE_ALARMS = 4.9e-4
 _PARAMETERS = QueryParameters(
     site="shop.example",
     epsilon_units=UNITS_PER_EPSILON,
@@ -33,6 +33,16 @@ _PARAMETERS = QueryParameters(
     value_bits=2,
     time_bits=1,
     constraint_bits=1,
+)
+_EVERY_OPTION = _PARAMETERS.model_copy(
+    update={
+        "touches": 2,
+        "clicks_first": True,
+        "trigger_breakdowns": 2,
+        "proportional": True,
+        "conversions_epsilon_units": UNITS_PER_EPSILON // 4,
+        "capped_epsilon_units": UNITS_PER_EPSILON // 4,
+    }
 )
 
 
@@ -43,6 +53,7 @@ class World:
     tokens_a_person: int = 2
     expired: bool = False
     breakdowns_used: int = _PARAMETERS.breakdowns
+    parameters: QueryParameters = _PARAMETERS
 
     def query(self, events: int, events_a_token: int) -> ClearQuery:
         reports = np.arange(events)
@@ -52,19 +63,25 @@ class World:
         def column(values: NDArray[np.int64] | int) -> NDArray[np.uint64]:
             return np.broadcast_to(values, events).astype(np.uint64)
 
-        payload = PayloadLayout.of(_PARAMETERS).pack(
+        payload = PayloadLayout.of(self.parameters).pack(
             is_trigger,
             source={
                 "constraint": column(0),
                 "expiry": column(not self.expired),
                 "breakdown": column(reports // 2 % self.breakdowns_used),
                 "active": column(1),
+                "click": column(not self.expired),
             },
-            trigger={"constraint": column(0), "time": column(1), "value": column(2)},
+            trigger={
+                "constraint": column(0),
+                "time": column(1),
+                "value": column(2),
+                "breakdown": column(self.expired),
+            },
         )
         # Distinct, and in no order. They stand for secrets that the audit itself knows.
         match_keys = (people + 1).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-        return ClearQuery(_PARAMETERS, match_keys, tokens.astype(np.int32), is_trigger, payload)
+        return ClearQuery(self.parameters, match_keys, tokens.astype(np.int32), is_trigger, payload)
 
 
 @dataclass(frozen=True)
@@ -94,6 +111,11 @@ EXPERIMENTS = (
     Experiment("one person or many, with repeated tokens", _ONE_AND_MANY, 300, events_a_token=4),
     Experiment("everything attributed or nothing", (World(), World(expired=True)), 300),
     Experiment("one breakdown or all", (World(breakdowns_used=1), World()), 300),
+    Experiment(
+        "one capped person or none attributed, under every option",
+        (World(2**31, parameters=_EVERY_OPTION), World(expired=True, parameters=_EVERY_OPTION)),
+        300,
+    ),
 )
 # Bonferroni's correction, over experiments, helpers and classifiers.
 LEVEL = FALSE_ALARMS / (len(EXPERIMENTS) * 3 * len(FEATURES_USED))

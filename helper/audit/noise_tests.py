@@ -68,7 +68,7 @@ def sample(scale: Fraction, buckets: int) -> Samples:
     """The noise of empty buckets."""
 
     def job(session: Session) -> SharePair:
-        return session.release(noise.add_noise(session.constant(0, 1, buckets), scale))
+        return session.release(noise.add_noise(session.constant(0, 1, buckets), scale, buckets))
 
     return reconstruct(run_trio(job))[:, 0].view(np.int64)
 
@@ -188,7 +188,7 @@ def _control(fault: str, finding: Finding) -> Finding:
 
 def _halved_noise() -> AbstractContextManager[object]:
     return patch.object(
-        query, "add_noise", lambda totals, scale: noise.add_noise(totals, scale / 2)
+        query, "add_noise", lambda totals, scale, size: noise.add_noise(totals, scale / 2, size)
     )
 
 

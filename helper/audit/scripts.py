@@ -19,7 +19,7 @@ from protos.token import Token
 from protos.v1 import collector_pb2 as pb
 
 PUBLISHER = "news.example"
-NOISELESS = epsilon_units(10**5)  # for caps up to 1,000
+NOISELESS = epsilon_units(10**7)  # for sensitivities up to 100,000
 
 
 def parameters(**changes: Any) -> QueryParameters:
@@ -49,7 +49,7 @@ class Script:
         within the limit on drops. Returns the dropped tokens."""
         given = [answer for answer in answers if answer is not None]
         require(len(given) == 3, "the query gave no result")
-        totals = agreed_totals(given, "012", self.parameters.breakdowns).tolist()
+        totals = agreed_totals(given, "012", self.parameters.result_size).tolist()
         dropped = {query.tokens[index] for drop in given[0].drops for index in drop.token_indexes}
         kept = np.array([report.token not in dropped for report in self.reports], np.bool_)
         is_trigger = np.array([report.is_trigger for report in self.reports], np.bool_)
@@ -88,10 +88,24 @@ def last_touch(helpers: Rehearsal, more: Sequence[Report] = (), **changes: Any) 
     reports += more
     times, amounts = np.array([event[2:] for event in events] + [(7, 1)] * len(more), np.uint64).T
     asked = parameters(time_bits=4, constraint_bits=1, **changes)
-    shared = {"constraint": np.zeros_like(times)}
+    shared = {"constraint": np.zeros_like(times), "active": np.ones_like(times)}
     payload = PayloadLayout.of(asked).pack(
         np.array([each.is_trigger for each in reports]),
-        shared | {"expiry": times + 3, "breakdown": amounts, "active": np.ones_like(times)},
-        shared | {"time": times, "value": amounts},
+        shared | {"expiry": times + 3, "breakdown": amounts, "click": ~times & 1},
+        shared | {"time": times, "value": amounts, "breakdown": times & 1},
     )
     return Script(asked, reports, payload)
+
+
+def every_option(helpers: Rehearsal, **changes: Any) -> Script:
+    """The same events, through every stage that a plain query leaves out."""
+    return last_touch(
+        helpers,
+        touches=2,
+        clicks_first=True,
+        trigger_breakdowns=2,
+        proportional=True,
+        conversions_epsilon_units=NOISELESS // 4,
+        capped_epsilon_units=NOISELESS // 4,
+        **changes,
+    )

@@ -24,7 +24,7 @@ from helper.audit.rehearsal import (
     rehearsal,
     require,
 )
-from helper.audit.scripts import Script, last_touch
+from helper.audit.scripts import Script, every_option, last_touch
 from helper.audit.submission import Submission
 from helper.audit.wiretap import with_bit_flipped
 from helper.mpc.link import Frame
@@ -34,14 +34,14 @@ from protos.errors import Cancelled, IpaError, VerificationFailed
 from protos.v1 import collector_pb2 as pb
 from protos.v1.peer_pb2 import STANDING_ABANDONED, STANDING_STORED, Standing
 
-# One of each kind of query. Each has room for drops, so that a cheat may claim some.
-QUERIES: list[Callable[[Rehearsal], Script]] = [
-    partial(last_touch, max_dropped_sources=1, max_dropped_triggers=1),
-]
+# There is room for drops, so that a cheat may claim some.
+PLAIN = partial(last_touch, max_dropped_sources=1, max_dropped_triggers=1)
+EVERY_OPTION = partial(every_option, max_dropped_sources=1, max_dropped_triggers=1)
 TAMPERINGS = ("flip", "truncate", "repeat", "withhold", "swap")
 # An error in one of these is an error in a secret, and no later opening would be safe.
 _CARRY_SHARES = ("gates", "shuffle tags", "shuffle rows")
 _CARRY_CLAIMS = ("tokens that failed", "inconsistent tokens")
+_STAGES_WITH_OPTIONS = ("attribute", "cap", "aggregate")
 _OPENED_TO_CHECK = "shuffle key"
 
 
@@ -111,6 +111,9 @@ class Sweep:
             shared = {kind.stage for kind in reusing} - {next(iter(reusing)).stage}
             self.kinds.append(Counter({k: n for k, n in linking.items() if k.stage not in shared}))
             self.kinds[-1].update(reusing)
+
+    def only(self, wanted: Callable[[Kind], bool]) -> None:
+        self.kinds = [Counter({k: n for k, n in sent.items() if wanted(k)}) for sent in self.kinds]
 
     def submit(self, reuse: bool) -> Submission:
         query = self.script.submission(self.helpers)
@@ -198,6 +201,11 @@ def tampered_messages(sweep: Sweep, quick: bool) -> str:
     )
 
 
+def tampered_messages_under_every_option(sweep: Sweep, quick: bool) -> str:
+    sweep.only(lambda kind: kind.stage in _STAGES_WITH_OPTIONS)
+    return tampered_messages(sweep, quick)
+
+
 def different_claims_to_each_peer(sweep: Sweep, quick: bool) -> str:
     """The cheat drops a token for one peer alone, then agrees with whatever each one says."""
     claims = [kind for kind in sweep.kinds[0] if kind.step in _CARRY_CLAIMS]
@@ -227,7 +235,7 @@ def false_result_shares(sweep: Sweep, quick: bool) -> str:
             false.MergeFrom(pb.QueryResult(**changes))
             told = [false if answer is true else answer for answer in answers]
             with suppress(VerificationFailed):
-                agreed_totals(told, "012", sweep.script.parameters.breakdowns)
+                agreed_totals(told, "012", sweep.script.parameters.result_size)
                 raise Breach(f"the collector accepted a false {list(changes)} of helper {position}")
             forged += 1
     return f"the collector refused all {forged} forged answers"
@@ -284,15 +292,15 @@ def _upset_release(
     return [] if untold else [(receiver, frame)]
 
 
-CHEATS = [
-    tampered_messages,
-    different_claims_to_each_peer,
-    false_result_shares,
-    lies_about_the_release,
-]
+CHEATS = {
+    tampered_messages: PLAIN,
+    tampered_messages_under_every_option: EVERY_OPTION,
+    different_claims_to_each_peer: PLAIN,
+    false_result_shares: PLAIN,
+    lies_about_the_release: PLAIN,
+}
 
 
 def findings(quick: bool) -> Iterator[Finding]:
-    for make_script in QUERIES:
-        for cheat in CHEATS:
-            yield finding_of(cheat, sweeping(make_script), quick)
+    for cheat, make_script in CHEATS.items():
+        yield finding_of(cheat, sweeping(make_script), quick)

@@ -88,11 +88,47 @@ def subtract(a: Shares, b: Shares) -> Shares:
     return ~add(~a, b)[:-1]
 
 
+def carry_save(*terms: Shares) -> tuple[Shares, Shares]:
+    """Two numbers with the same sum as the terms, modulo 2 ** width. One round a term."""
+    a, b, *others = terms
+    zero = a.session.constant(0, 1, a.rows)
+    for c in others:
+        a, b = a ^ b ^ c, join(zero, _majority(a[:-1], b[:-1], c[:-1]))
+    return a, b
+
+
+def multiply(a: Shares, b: Shares | int) -> Shares:
+    """a * b, as wide as both together. A public factor needs no ANDs for its partial products."""
+    if isinstance(b, int):
+        width = a.width + b.bit_length()
+        products = {bit: a for bit in range(b.bit_length()) if b >> bit & 1}
+    else:
+        width = a.width + b.width
+        products = dict(enumerate(and_each(*((b[bit], a) for bit in range(b.width)))))
+    zero = a.session.constant(0, width, a.rows)
+    terms = [join(zero[:bit], product).resized(width) for bit, product in products.items()]
+    return add(*carry_save(*terms))[:-1] if len(terms) > 1 else (terms or [zero])[0]
+
+
+def divide(a: Shares, b: Shares, width: int) -> Shares:
+    """a // b by long division, for a quotient that is known to fit in `width` bits."""
+    remainder, digits = a[width:].resized(b.width), []
+    for bit in reversed(range(width)):
+        remainder = join(a[bit], remainder)
+        complement, too_small = add(~remainder, b.resized(b.width + 1)).split(b.width + 1, 1)
+        remainder = mux(too_small, remainder[:-1], ~complement[:-1])
+        digits.append(~too_small)
+    return join(*reversed(digits))
+
+
+def _majority(a: Shares, b: Shares, c: Shares) -> Shares:
+    return c ^ ((a ^ c) & (b ^ c))
+
+
 def _ripple_carries(a: Shares, b: Shares, carry: Shares) -> Shares:
     carries = [carry]
     for bit in range(a.width):
-        carry ^= (a[bit] ^ carry) & (b[bit] ^ carry)  # the majority of the three
-        carries.append(carry)
+        carries.append(_majority(a[bit], b[bit], carries[-1]))
     return join(*carries)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from helper.mpc.bit_kernels import Indexes
-from helper.mpc.circuits import add, any_bit, equal
+from helper.mpc.circuits import add, any_bit, carry_save, equal
 from helper.mpc.planes import write_rows
 from helper.mpc.shares import Shares, join
 
@@ -13,6 +13,8 @@ Combine = Callable[[Shares, Shares], Shares]
 
 # With this share of a round's worth of gates in rows, spare gates are cheaper than more levels.
 _FEW_ROWS_PER_ROUND_GATE = 1 / 100
+# Below this many, a sum is cheaper as two numbers whose carries are settled once, at the end.
+_CARRY_SAVE_ROWS_PER_ROUND_GATE = 2
 
 
 def scan(column: Shares, combine: Combine) -> Shares:
@@ -55,9 +57,21 @@ def carry_down(values: Shares, inherits: Shares) -> Shares:
     return scan(join(inherits, values), combine)[1:]
 
 
+def last_in_run(values: Shares, continues: Shares) -> Shares:
+    """Each row gets the value of its run's last row. A run starts wherever `continues` is 0."""
+    return carry_down(values.upside_down(), continues.upside_down().row_above()).upside_down()
+
+
 def running_sum(values: Shares) -> Shares:
     """Modulo 2 ** width."""
-    return scan(values, lambda earlier, later: add(earlier, later)[:-1])
+    width = values.width
+    if values.rows > _CARRY_SAVE_ROWS_PER_ROUND_GATE * values.session.costs.round_gates:
+        return scan(values, lambda earlier, later: add(earlier, later)[:-1])
+
+    def combine(earlier: Shares, later: Shares) -> Shares:
+        return join(*carry_save(*earlier.split(width, width), *later.split(width, width)))
+
+    return add(*scan(values.resized(2 * width), combine).split(width, width))[:-1]
 
 
 def running_sum_in_runs(values: Shares, continues: Shares) -> tuple[Shares, Shares]:

@@ -6,7 +6,7 @@ significant first. A one-bit operand meets every bit of the other. Only `&` and 
 A public value is shared as x1 = x2 = x3 = x, so no operation depends on the helper's position.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
@@ -79,11 +79,8 @@ class Shares:
 
         return self.rearranged(shift, self.rows)
 
-    def followed_by(self, other: "Shares") -> "Shares":
-        top, bottom = self.to_table(), other.to_table()
-        left = to_planes(np.concatenate([top.left, bottom.left]), self.width)
-        right = to_planes(np.concatenate([top.right, bottom.right]), self.width)
-        return Shares(self.session, left, right, self.rows + other.rows)
+    def upside_down(self) -> "Shares":
+        return self.take(in_order(self.rows)[::-1].copy())
 
     def last_rows(self, count: int) -> "Shares":
         return self.take(in_order(self.rows)[self.rows - count :])
@@ -97,6 +94,18 @@ def join(*fields: Shares) -> Shares:
     left = np.concatenate([shares.left for shares in fields])
     right = np.concatenate([shares.right for shares in fields])
     return Shares(fields[0].session, left, right, fields[0].rows)
+
+
+def stack(*tables: Shares) -> Shares:
+    """Tables of one width, one below the other."""
+    first, pairs = tables[0], [table.to_table() for table in tables]
+    left = to_planes(np.concatenate([pair.left for pair in pairs]), first.width)
+    right = to_planes(np.concatenate([pair.right for pair in pairs]), first.width)
+    return Shares(first.session, left, right, sum(table.rows for table in tables))
+
+
+def widths(fields: Iterable[Shares]) -> list[int]:
+    return [shares.width for shares in fields]
 
 
 def and_each(*pairs: tuple[Shares, Shares]) -> list[Shares]:

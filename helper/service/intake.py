@@ -16,7 +16,7 @@ from helper.service.spool import Stopwatch, part_sizes
 from helper.service.state import HelperState
 from helper.service.token_store import BATCH_BYTES, TOKEN_BYTES, Names
 from protos.errors import InvalidInput, IpaError
-from protos.parameters import check_limit
+from protos.parameters import QueryParameters, check_limit
 from protos.report_list import NAME_DTYPE
 from protos.token import NAME_BYTES, SEALED_BYTES, Labels, token_names
 from protos.v1 import collector_pb2 as pb
@@ -176,4 +176,5 @@ class Intake:
 def _most_kept(request: pb.CreateQueryRequest) -> int:
     """A bound on the bytes of the link table and the result that a query leaves behind."""
     rows = sum(group.tokens + group.sources + group.triggers for group in request.groups)
-    return 18 * rows + 16 * (request.parameters.breakdowns + len(request.groups)) + 1024
+    totals = QueryParameters.from_proto(request.parameters).result_size
+    return 18 * rows + 16 * (totals + len(request.groups)) + 1024

@@ -106,7 +106,8 @@ def refuse_if_hopeless(
     check_limit("token groups", len(request.groups), MAX_GROUPS)
     parameters, groups = QueryParameters.from_proto(request.parameters), Groups(request.groups)
     check_standing(state, collector, parameters)
-    check_limit("breakdowns", parameters.breakdowns, state.settings.limits.breakdowns)
+    check_limit("breakdowns", parameters.rows, state.settings.limits.breakdowns)
+    parameters.check_totals_fit(int(groups.counts[:, 1].sum()))
     check_limit("reports", int(groups.counts.sum()), state.settings.limits.reports)
     check_limit("tokens", int(groups.tokens.sum()), state.settings.limits.reports)
     if len(set(groups.labels)) < len(groups.labels):

@@ -152,12 +152,21 @@ class Parameters(_message.Message):
     CONSTRAINT_BITS_FIELD_NUMBER: _builtins.int
     MAX_DROPPED_SOURCES_FIELD_NUMBER: _builtins.int
     MAX_DROPPED_TRIGGERS_FIELD_NUMBER: _builtins.int
+    FIRST_TOUCH_FIELD_NUMBER: _builtins.int
+    TOUCHES_FIELD_NUMBER: _builtins.int
+    CLICKS_FIRST_FIELD_NUMBER: _builtins.int
+    TRIGGER_BREAKDOWNS_FIELD_NUMBER: _builtins.int
+    PROPORTIONAL_FIELD_NUMBER: _builtins.int
+    CONVERSIONS_EPSILON_UNITS_FIELD_NUMBER: _builtins.int
+    CONVERSIONS_CAP_FIELD_NUMBER: _builtins.int
+    PEOPLE_EPSILON_UNITS_FIELD_NUMBER: _builtins.int
+    CAPPED_EPSILON_UNITS_FIELD_NUMBER: _builtins.int
     site: _builtins.str
     """The registrable domain that pays. All kept sources, or all kept triggers, must be its own."""
     provider: _builtins.str
     """The origin of the match key provider of every report, or "null" for devices' own keys."""
     epsilon_units: _builtins.int
-    """Epsilon in millionths."""
+    """Epsilon in millionths: what the query is charged."""
     cap: _builtins.int
     """The most that one person contributes, in the unit of the values."""
     breakdowns: _builtins.int
@@ -169,6 +178,30 @@ class Parameters(_message.Message):
     max_dropped_sources: _builtins.int
     """With more reports dropped than this, the query ends and spends nothing."""
     max_dropped_triggers: _builtins.int
+    first_touch: _builtins.bool
+    """Credit the earliest source of a person and constraint, not the latest."""
+    touches: _builtins.int
+    """Share each credit equally among this many latest sources, 1 to 5. Totals are then counted in
+    units of 1 / lcm(1, ..., touches).
+    """
+    clicks_first: _builtins.bool
+    """Each source is a click or a view, and a view is credited only if no click is."""
+    trigger_breakdowns: _builtins.int
+    """Triggers have keys too, from 0 to trigger_breakdowns - 1. Each pair of keys is a row of the
+    result: source key * trigger_breakdowns + trigger key.
+    """
+    proportional: _builtins.bool
+    """Scale down all of a person's values to fit the cap, instead of using it up in order."""
+    conversions_epsilon_units: _builtins.int
+    """The result is the values' rows, then each of these figures that has a part of epsilon_units.
+    The values get the rest of it.
+    For each row, attributed triggers, of which a person's first conversions_cap count.
+    """
+    conversions_cap: _builtins.int
+    people_epsilon_units: _builtins.int
+    """For each row, the people whose first attributed trigger is there."""
+    capped_epsilon_units: _builtins.int
+    """One number: the people whose attributed values reach the cap."""
     def __init__(
         self,
         *,
@@ -182,10 +215,19 @@ class Parameters(_message.Message):
         constraint_bits: _builtins.int = ...,
         max_dropped_sources: _builtins.int = ...,
         max_dropped_triggers: _builtins.int = ...,
+        first_touch: _builtins.bool = ...,
+        touches: _builtins.int = ...,
+        clicks_first: _builtins.bool = ...,
+        trigger_breakdowns: _builtins.int = ...,
+        proportional: _builtins.bool = ...,
+        conversions_epsilon_units: _builtins.int = ...,
+        conversions_cap: _builtins.int = ...,
+        people_epsilon_units: _builtins.int = ...,
+        capped_epsilon_units: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["breakdowns", b"breakdowns", "cap", b"cap", "constraint_bits", b"constraint_bits", "epsilon_units", b"epsilon_units", "max_dropped_sources", b"max_dropped_sources", "max_dropped_triggers", b"max_dropped_triggers", "provider", b"provider", "site", b"site", "time_bits", b"time_bits", "value_bits", b"value_bits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["breakdowns", b"breakdowns", "cap", b"cap", "capped_epsilon_units", b"capped_epsilon_units", "clicks_first", b"clicks_first", "constraint_bits", b"constraint_bits", "conversions_cap", b"conversions_cap", "conversions_epsilon_units", b"conversions_epsilon_units", "epsilon_units", b"epsilon_units", "first_touch", b"first_touch", "max_dropped_sources", b"max_dropped_sources", "max_dropped_triggers", b"max_dropped_triggers", "people_epsilon_units", b"people_epsilon_units", "proportional", b"proportional", "provider", b"provider", "site", b"site", "time_bits", b"time_bits", "touches", b"touches", "trigger_breakdowns", b"trigger_breakdowns", "value_bits", b"value_bits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -681,7 +723,7 @@ class QueryResult(_message.Message):
     digest: _builtins.bytes
     """Covers the query's public inputs, its run and its drops. Equal at all three helpers."""
     left_share: _builtins.bytes
-    """Shares i and i + 1 of the noised totals: 8 bytes a breakdown, two's complement."""
+    """Shares i and i + 1 of the noised totals: 8 bytes each, two's complement."""
     right_share: _builtins.bytes
     @_builtins.property
     def drops(self) -> _containers.RepeatedCompositeFieldContainer[Global___Drop]:

@@ -1,7 +1,7 @@
 import pytest
 
 from protos.errors import InvalidInput, LimitExceeded
-from protos.parameters import MAX_AMOUNT, MAX_BREAKDOWNS, QueryParameters
+from protos.parameters import MAX_AMOUNT, MAX_BREAKDOWNS, MAX_REPORTS, QueryParameters
 from protos.v1.collector_pb2 import Parameters
 
 FIELDS = {
@@ -15,6 +15,9 @@ FIELDS = {
     "constraint_bits": 16,
     "max_dropped_sources": 5,
     "max_dropped_triggers": 7,
+    "touches": 1,
+    "trigger_breakdowns": 1,
+    "conversions_cap": 1,
 }
 
 
@@ -52,3 +55,35 @@ def test_an_error_never_repeats_the_value():
 @pytest.mark.parametrize(("breakdowns", "bits"), [(0, 1), (1, 1), (2, 1), (3, 2), (2**20, 20)])
 def test_the_breakdown_width_holds_the_last_key(breakdowns, bits):
     assert QueryParameters(**FIELDS | {"breakdowns": breakdowns}).breakdown_bits == bits
+
+
+@pytest.mark.parametrize(
+    ("changes", "error", "named"),
+    [
+        ({"first_touch": True, "touches": 2}, InvalidInput, "first_touch"),
+        ({"people_epsilon_units": 1, "touches": 2}, InvalidInput, "people"),
+        ({"capped_epsilon_units": 10**18}, InvalidInput, "parts of epsilon"),
+        ({"touches": 6}, InvalidInput, "touches"),
+        ({"trigger_breakdowns": 2}, LimitExceeded, "breakdowns"),
+        ({"touches": 2, "epsilon_units": 1}, LimitExceeded, "noise scale"),
+    ],
+)
+def test_a_senseless_combination_is_named(changes, error, named):
+    with pytest.raises(error, match=named):
+        QueryParameters.from_proto(Parameters(**FIELDS | changes))
+
+
+def test_the_figures_share_out_exactly_what_is_charged():
+    parts = {"conversions_epsilon_units": 3, "conversions_cap": 4, "capped_epsilon_units": 2}
+    asked = {"cap": 7, "breakdowns": 5, "trigger_breakdowns": 2, "touches": 3, "epsilon_units": 10}
+    assert QueryParameters(**FIELDS | parts | asked).figures == [
+        ("value", 10, 42, 5),
+        ("conversions", 10, 24, 3),
+        ("capped", 1, 1, 2),
+    ]
+
+
+def test_totals_that_could_wrap_are_refused():
+    QueryParameters(**FIELDS).check_totals_fit(MAX_REPORTS)
+    with pytest.raises(LimitExceeded, match="triggers"):
+        QueryParameters(**FIELDS | {"touches": 5}).check_totals_fit(20_000_000)

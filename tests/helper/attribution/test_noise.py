@@ -43,7 +43,7 @@ def test_empty_buckets_get_discrete_laplace_noise(cap, epsilon):
 
 @pytest.mark.parametrize("total", [1, 2**62 - 1])
 def test_noise_is_added_to_the_total(total):
-    job = as_job(lambda x: add_noise(x, Fraction(10)), ([total] * 5000, total.bit_length()))
+    job = as_job(lambda x: add_noise(x, Fraction(10), 5000), ([total] * 5000, total.bit_length()))
     noised = reconstruct(run_trio(job, FEWEST_GATES))[:, 0].view(np.int64)
     assert fit(noised - total, 10) > 1e-6
 
@@ -65,6 +65,6 @@ def test_negligible_noise_needs_no_coins():
 
 
 def test_helpers_must_agree_on_the_coins():
-    job = as_job(lambda x: add_noise(x, Fraction(10 + x.session.position // 2)), ([1], 1))
+    job = as_job(lambda x: add_noise(x, Fraction(10 + x.session.position // 2), 1), ([1], 1))
     with pytest.raises(VerificationFailed, match="differs on the noise"):
         run_trio(job)

@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 from helper.attribution.cap import cap_each_person
 from helper.attribution.link import link
 from helper.attribution.query import run_query
-from helper.audit.clear_text import ClearQuery, SharedQuery
-from helper.audit.trio import NEARBY, deal, reconstruct, run_trio
-from protos.epsilon import MAX_EPSILON_UNITS
+from helper.audit.clear_text import ClearQuery
+from helper.audit.trio import deal, run_trio
 from protos.errors import VerificationFailed
-from protos.parameters import MAX_AMOUNT, QueryParameters
+from protos.parameters import MAX_AMOUNT
 from protos.payload import PayloadLayout
+from tests.support.clear_queries import exact, private_totals, queries
 from tests.support.shares import (
     EDGE_ROWS,
     FEWEST_GATES,
@@ -20,41 +20,7 @@ from tests.support.shares import (
     as_table,
     column,
     compute,
-    numbers,
 )
-
-
-def exact(**fields):
-    return QueryParameters(site="shop.example", epsilon_units=MAX_EPSILON_UNITS, **fields)
-
-
-def private_totals(query, costs=NEARBY):
-    return reconstruct(run_trio(SharedQuery(query), costs))[:, 0].view(np.int64).tolist()
-
-
-@st.composite
-def queries(draw, rows):
-    """Any payload bits in any order, as a careless or cheating collector might send."""
-    parameters = exact(
-        cap=draw(st.sampled_from([1, MAX_AMOUNT]) | st.integers(1, 500)),
-        breakdowns=draw(st.integers(0, 70)),
-        value_bits=draw(st.sampled_from([1, 8, 32])),
-        time_bits=draw(st.sampled_from([0, 2, 23, 32])),
-        constraint_bits=draw(st.sampled_from([0, 1, 16])),
-    )
-    random = np.random.default_rng(draw(st.integers(0, 2**32)))
-    people = np.array(draw(st.lists(numbers(64), min_size=1, max_size=8)), np.uint64)
-    tokens = draw(st.integers(1, rows + 1))
-    payload = random.integers(0, 2**64, (rows, PayloadLayout.of(parameters).limbs), np.uint64)
-    # Mostly one constraint, the largest, so that sources and triggers meet.
-    payload[random.random(rows) < 0.9, 0] |= np.uint64(2**parameters.constraint_bits - 1)
-    return ClearQuery(
-        parameters,
-        random.choice(people, tokens),
-        random.integers(0, tokens, rows, np.int32),
-        random.random(rows) < draw(st.sampled_from([0.5, 0.1, 0.9, 0, 1])),
-        payload,
-    )
 
 
 @pytest.mark.parametrize("rows", [*EDGE_ROWS, 300])

@@ -4,13 +4,13 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from helper.attribution import query
+from helper.attribution import measure
 from helper.audit import information_flow as flow
 from helper.audit.distinguisher import BLOCK_RUNS, assign, permutation_test, scores
 from helper.audit.planted_leaks import LEAKS, no_shuffle, rows_in_unused_lanes
 from helper.audit.views import views_of
 
-PEOPLE, REPEATED_TOKENS, ATTRIBUTED, BREAKDOWNS = flow.EXPERIMENTS
+PEOPLE, REPEATED_TOKENS, ATTRIBUTED, BREAKDOWNS, OPTIONS = flow.EXPERIMENTS
 
 
 def test_a_view_does_not_tell_one_person_from_many():
@@ -45,20 +45,25 @@ def test_clearing_at_an_opening_is_what_makes_unused_lanes_safe():
 
 
 def opening_credits():
-    real = query.cap_each_person
+    real = measure.cap_each_person
 
     def cap_and_open(*arguments):
         credits = real(*arguments)
         credits.session.open("credits", credits)
         return credits
 
-    return patch.object(query, "cap_each_person", cap_and_open)
+    return patch.object(measure, "cap_each_person", cap_and_open)
 
 
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("experiment", "leak"),
-    [(REPEATED_TOKENS, no_shuffle), (ATTRIBUTED, opening_credits), (BREAKDOWNS, no_shuffle)],
+    [
+        (REPEATED_TOKENS, no_shuffle),
+        (ATTRIBUTED, opening_credits),
+        (BREAKDOWNS, no_shuffle),
+        (OPTIONS, opening_credits),
+    ],
 )
 def test_each_other_experiment_can_fail(experiment, leak):
     with leak():

@@ -3,15 +3,15 @@ from contextlib import suppress
 import pytest
 
 from helper.audit.rehearsal import Breach
-from helper.audit.tamper_sweep import CHEATS, QUERIES, sweeping
+from helper.audit.tamper_sweep import CHEATS, PLAIN, sweeping
 from helper.mpc.gates import Gates
 from helper.mpc.session import Session
 from protos.errors import VerificationFailed
 
 
-@pytest.fixture(params=QUERIES, ids=lambda query: query.func.__name__)
-def sweep(request):
-    with sweeping(request.param) as sweep:
+@pytest.fixture
+def sweep():
+    with sweeping(PLAIN) as sweep:
         yield sweep
 
 
@@ -23,8 +23,9 @@ def kind_of(sweep, step):
     "quick", [True, pytest.param(False, marks=pytest.mark.full)], ids=["quick", "full"]
 )
 @pytest.mark.parametrize("cheat", CHEATS, ids=lambda cheat: cheat.__name__)
-def test_fails(sweep, cheat, quick):
-    assert cheat(sweep, quick)  # a cheat that works raises Breach
+def test_fails(cheat, quick):
+    with sweeping(CHEATS[cheat]) as sweep:
+        assert cheat(sweep, quick)  # a cheat that works raises Breach
 
 
 def test_the_sweep_reaches_from_set_up_to_release(sweep):

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helper.mpc import circuits
-from helper.mpc.circuits import add, any_bit, equal, greater, mux, subtract
+from helper.mpc.circuits import add, any_bit, divide, equal, greater, multiply, mux, subtract
 from tests.support.shares import EDGE_ROWS, any_costs, column, compute
 
 CIRCUITS = {
@@ -16,6 +16,10 @@ CIRCUITS = {
     "add": (add, lambda a, b, top: a + b),
     "add with carry": (lambda a, b: add(a, b, a[-1]), lambda a, b, top: a + b + (a > top // 2)),
     "subtract": (subtract, lambda a, b, top: (a - b) & top),
+    "multiply": (lambda a, b: multiply(a, b[:6]), lambda a, b, top: a * (b & 63)),
+    "multiply by 0": (lambda a, b: multiply(a, 0), lambda a, b, top: 0),
+    "multiply by 8": (lambda a, b: multiply(a, 8), lambda a, b, top: a * 8),
+    "multiply by 5000": (lambda a, b: multiply(a, 5000), lambda a, b, top: a * 5000),
     "mux": (lambda a, b: mux(b[0], a, b), lambda a, b, top: a if b & 1 else b),
 }
 
@@ -40,6 +44,14 @@ def test_circuit_at_the_edges_of_a_word(name, rows):
     left, right = [i * 37 % 128 for i in range(rows)], [i * 11 % 128 for i in range(rows)]
     expected = [clear(a, b, 127) for a, b in zip(left, right, strict=True)]
     assert compute(private, (left, 7), (right, 7)) == expected
+
+
+def test_divide_on_every_pair_whose_quotient_fits():
+    pairs = [(a, b) for a in range(256) for b in range(1, 32) if a // b < 8]
+    left, right = zip(*pairs, strict=True)
+    assert compute(lambda a, b: divide(a, b, 3), (left, 8), (right, 5)) == [
+        a // b for a, b in pairs
+    ]
 
 
 @pytest.mark.parametrize("block", range(1, 8))
