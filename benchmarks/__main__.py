@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks.distant import distant_network
 from benchmarks.listener import listener_speed
+from benchmarks.option_cases import options
 from benchmarks.query_cases import Peers, measure, start_up
 from benchmarks.sdk_speed import sdk_speed
 from benchmarks.soak import soak
@@ -26,7 +27,7 @@ SHAPES = {
     "1m-breakdowns": Shape(1_120_000, breakdowns=MILLION),
     "10m": Shape(10 * MILLION),
 }
-CASES = [*SHAPES, "start-up", "distant", "sdk", "listener", "soak"]
+CASES = [*SHAPES, "options", "start-up", "distant", "sdk", "listener", "soak"]
 ROUND_TRIP_SECONDS = 0.03
 
 
@@ -38,6 +39,9 @@ def run(cases: list[str], peers: Peers, folder: Path) -> None:
             if name in SHAPES:
                 print(f"{name}: {SHAPES[name]}", flush=True)
                 measure(network, population, SHAPES[name], folder, peers)
+        if "options" in cases:
+            print(f"options: {SHAPES['1m']}", flush=True)
+            options(network, population, SHAPES["1m"], folder)
         if "start-up" in cases:
             start_up(network, population, folder)
         if "sdk" in cases:

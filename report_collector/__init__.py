@@ -15,12 +15,13 @@ if TYPE_CHECKING:
     from protos.errors import IpaError as IpaError
     from report_collector.collector import Collector as Collector
     from report_collector.encrypt import encrypt_file as encrypt_file
+    from report_collector.figures import Analysis as Analysis
     from report_collector.ingestion import ingest as ingest
     from report_collector.ingestion import prune as prune
-    from report_collector.figures import Analysis as Analysis
     from report_collector.inquiries import Budget as Budget
     from report_collector.inquiries import HelperStatus as HelperStatus
     from report_collector.inquiries import Status as Status
+    from report_collector.lift import Lift as Lift
     from report_collector.progress import Progress as Progress
     from report_collector.query import Query as Query
     from report_collector.reading import Reading as Reading
@@ -30,12 +31,15 @@ if TYPE_CHECKING:
     from report_collector.result import Row as Row
     from report_collector.simulate import simulate_traffic as simulate_traffic
     from report_collector.spend import Spend as Spend
+    from report_collector.totals import Measure as Measure
 
 # Loaded on first use, so that `--help` and worker processes don't wait for gRPC and DuckDB.
 _HOMES = {
     "IpaError": "protos.errors",
     "Analysis": ".figures",
     "Spend": ".spend",
+    "Lift": ".lift",
+    "Measure": ".totals",
     "Collector": ".collector",
     "encrypt_file": ".encrypt",
     "ingest": ".ingestion",

@@ -7,7 +7,7 @@ each token's total stands in for a person's. Amounts here are in the units that 
 
 import math
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -18,8 +18,11 @@ from protos.epsilon import MAX_EPSILON_UNITS
 from protos.errors import InvalidInput
 from protos.parameters import MAX_AMOUNT
 from report_collector.noise import noise_margin
-from report_collector.query import Number, plain_number
+from report_collector.option_values import Number, plain_number
 from report_collector.spending import epsilon_of
+
+# From a cap and a query's epsilon to the 95% noise in a row.
+Margin = Callable[[int, int], Decimal | int]
 
 
 class TokenTotals:
@@ -92,12 +95,15 @@ def advise(
     epsilon_units: int | None,
     affordable_units: int,
     target: Target | None,
+    margin_of: Margin = noise_margin,
+    cap_is_fixed: bool = False,
 ) -> Advice:
     def setting(name: str, cap: int, units: int) -> Setting:
-        margin, cut = noise_margin(cap, units), round(totals.cut(cap))
+        margin, cut = margin_of(cap, units), round(totals.cut(cap))
         return Setting(name, cap * unit, epsilon_of(units), margin * unit, cut * unit)
 
-    caps, settings, needed = totals.sensible_caps(smallest_cap), [], None
+    caps = [smallest_cap] if cap_is_fixed else totals.sensible_caps(smallest_cap)
+    settings, needed = [], None
     if cap and (epsilon_units or not target):
         name = "as given" if epsilon_units else "with your cap"
         settings.append(setting(name, cap, epsilon_units or affordable_units))
@@ -105,15 +111,16 @@ def advise(
         error = None
         units = epsilon_units or affordable_units
         if not (cap and epsilon_units):
-            settings.append(setting("recommended", _most_accurate(totals, caps, units), units))
+            best = _most_accurate(totals, caps, units, margin_of)
+            settings.append(setting("recommended", best, units))
     else:
         scale = totals.total / totals.rows / 100 if target.is_percentage else 1 / float(unit)
         error = int(target.amount * Decimal(str(scale)))
-        if cap and (units := _least_epsilon(cap, error)) <= affordable_units:
+        if cap and (units := _least_epsilon(cap, error, margin_of)) <= affordable_units:
             settings.append(setting("with your cap", cap, units))
-        best, needed = _cheapest(totals, caps, error)
+        best, needed = _cheapest(totals, caps, error, margin_of)
         if needed > affordable_units:
-            best = _most_accurate(totals, caps, affordable_units)
+            best = _most_accurate(totals, caps, affordable_units, margin_of)
         settings.append(setting("recommended", best, min(needed, affordable_units)))
     return Advice(
         settings,
@@ -124,18 +131,20 @@ def advise(
     )
 
 
-def _most_accurate(totals: TokenTotals, caps: Sequence[int], units: int) -> int:
-    return min(caps, key=lambda cap: noise_margin(cap, units) + totals.cut(cap) / totals.rows)
+def _most_accurate(totals: TokenTotals, caps: Sequence[int], units: int, margin_of: Margin) -> int:
+    return min(caps, key=lambda cap: float(margin_of(cap, units)) + totals.cut(cap) / totals.rows)
 
 
-def _cheapest(totals: TokenTotals, caps: Sequence[int], error: int) -> tuple[int, int]:
+def _cheapest(
+    totals: TokenTotals, caps: Sequence[int], error: int, margin_of: Margin
+) -> tuple[int, int]:
     """The cap and least epsilon at which the margin and an average row's cut fit in `error`."""
     rooms = {cap: error - math.ceil(totals.cut(cap) / totals.rows) for cap in caps}
     # A margin is in proportion to cap / epsilon, but for its rounding to a whole unit.
     cap = max(caps, key=lambda cap: (rooms[cap] + 0.5) / cap)
-    return cap, _least_epsilon(cap, rooms[cap])
+    return cap, _least_epsilon(cap, rooms[cap], margin_of)
 
 
-def _least_epsilon(cap: int, margin: int) -> int:
+def _least_epsilon(cap: int, margin: int, margin_of: Margin) -> int:
     candidates = range(1, MAX_EPSILON_UNITS)
-    return 1 + bisect_left(candidates, True, key=lambda units: noise_margin(cap, units) <= margin)
+    return 1 + bisect_left(candidates, True, key=lambda units: margin_of(cap, units) <= margin)

@@ -22,13 +22,15 @@ from report_collector.exchange import Exchange
 from report_collector.helpers import Helpers
 from report_collector.inquiries import Budget, Status, ask_budget, ask_status, ask_to_cancel
 from report_collector.journal import Entry, Journal, Started
+from report_collector.option_values import Number
 from report_collector.past_results import PastResult, PastResults
 from report_collector.plan import Duration, Plan, make_plan
 from report_collector.prepare import Prepared, read_and_prepare
 from report_collector.progress import Progress
-from report_collector.query import Number, Query, duration_seconds
+from report_collector.query import Query
 from report_collector.reading import File, Files, Reading
 from report_collector.result import Result, combine
+from report_collector.selection import duration_seconds
 from report_collector.sending import Sender, Sent
 from report_collector.spending import spent_epochs
 

@@ -11,6 +11,12 @@ from dataclasses import dataclass
 from protos.errors import InvalidInput
 from report_collector import amounts
 from report_collector.database import Database, literal, one_row
+from report_collector.event_columns import (
+    EventColumns,
+    needed_columns,
+    source_labels,
+    trigger_labels,
+)
 from report_collector.progress import Progress
 from report_collector.query import Query
 from report_collector.reading import expand, plain_name
@@ -26,38 +32,37 @@ Key = Callable[[str], str]  # from SQL for a token to SQL for its key
 
 @dataclass(frozen=True)
 class Events:
-    """Describes the table `events`: key, is_trigger, second, fraction and constraint_label; for
-    a source active, cost and the `labels` columns; for a trigger steps, at most the cap.
+    """Describes the table `events`: key, is_trigger, active, second, fraction, constraint_label
+    and the breakdowns' labels; for a source click and cost; for a trigger steps.
 
-    An event that a filter excludes stays, as an inactive source or a trigger of no value. The
-    list of reports is then the same as without the filter, and so is its link table.
+    An event that a filter excludes stays, but inactive, and as a trigger of no value. The list
+    of reports is then the same as without the filter, and so is its link table.
     """
 
-    labels: list[str]
     counts_triggers: bool
     tokens: str  # SQL for a column `token` that holds every event's
 
 
 def read_events(database: Database, query: Query, progress: Progress, key: Key) -> Events:
-    # Without a breakdown, all sources share one empty label.
-    labels = [f"label_{number}" for number in range(len(query.breakdown_columns) or 1)]
+    labels = [*source_labels(query), *trigger_labels(query)]
     database.execute(f"""
         CREATE OR REPLACE TABLE events (
             key UBIGINT, is_trigger BOOLEAN, second BIGINT, fraction BIGINT,
-            constraint_label VARCHAR DEFAULT '', active BOOLEAN DEFAULT false, cost DOUBLE,
-            steps BIGINT DEFAULT 0, {", ".join(f"{label} VARCHAR DEFAULT ''" for label in labels)}
+            constraint_label VARCHAR DEFAULT '', active BOOLEAN, click BOOLEAN DEFAULT false,
+            cost DOUBLE, steps BIGINT DEFAULT 0,
+            {", ".join(f"{label} VARCHAR DEFAULT ''" for label in labels)}
         )""")
-    reader = _Reader(database, query, progress, key, labels)
+    reader = _Reader(database, query, progress, key)
     progress.stage("read", 0)
     counts, tokens = reader.from_files() if query.store is None else reader.from_store()
-    if counts and not query.count:
+    if counts and query.first_measure == "value" and not query.count:
         progress.note(f"The triggers have no column {VALUE!r}, so each counts 1.")
     if (
         query.source_filter.columns
-        and not one_row(database, "SELECT bool_or(active) FROM events")[0]
+        and not one_row(database, "SELECT bool_or(active AND NOT is_trigger) FROM events")[0]
     ):
         raise InvalidInput("no source matches --where; check its spelling and case")
-    return Events(labels, counts, tokens)
+    return Events(counts, tokens)
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,6 @@ class _Reader:
     query: Query
     progress: Progress
     key: Key
-    labels: list[str]
 
     def from_files(self) -> tuple[bool, str]:
         query = self.query
@@ -74,16 +78,18 @@ class _Reader:
         sources, triggers = (
             [TableFile.open(path, [TOKEN, TIMESTAMP, *needed], query) for path in expand(files)]
             for files, needed in (
-                (query.sources, self._label_columns(False) + costs),
-                (query.triggers, self._label_columns(True)),
+                (query.source_files, needed_columns(query, False) + costs),
+                (query.triggers, needed_columns(query, True)),
             )
         )
         valued = any(query.headers_of(VALUE)) or any(file.has(VALUE) for file in triggers)
-        counts, files, currencies = query.count or not valued, sources + triggers, set()
+        counts, files, currencies = self._counts(valued), sources + triggers, set()
+        controls = expand(query.control)
         for number, file in enumerate(files):
             is_trigger = number >= len(sources)
             money = (None if counts else VALUE) if is_trigger else query.cost_column
-            names = {name: f"text_{at}" for at, name in enumerate(self._label_columns(is_trigger))}
+            needed = needed_columns(query, is_trigger)
+            names = {name: f"text_{at}" for at, name in enumerate(needed)}
             columns = {"key": self.key(file.text(TOKEN)), "timestamp": file.text(TIMESTAMP)}
             columns |= {column: file.text(name) for name, column in names.items()}
             sheet = Sheet.load(
@@ -92,9 +98,12 @@ class _Reader:
             read_times(sheet)
             amount = sheet.amounts("money", "value" if is_trigger else "cost") if money else None
             currencies.add(sheet.currency)
-            self._insert(
-                "sheet POSITIONAL JOIN times", "key", is_trigger, names.__getitem__, amount
-            )
+            arm = "control" if file.path in controls else "test"
+            events = EventColumns(query, is_trigger, names.__getitem__, amount, arm)
+            in_range = f"rowid IN (SELECT rowid FROM times WHERE {self._in_range()})"
+            for fault, message in events.faults():
+                sheet.refuse_first(f"{fault} AND {in_range}", message)
+            self._insert("sheet POSITIONAL JOIN times", "key", events)
             self.progress.stage("read", (number + 1) / len(files))
         self.database.execute("DROP TABLE sheet; DROP TABLE times")
         _check_one_currency(currencies)
@@ -123,7 +132,7 @@ class _Reader:
         total, valued, currencies = one_row(
             database, f"SELECT count(*), count(amount), list(DISTINCT currency) FROM {triggers}"
         )
-        counts = query.count or not valued
+        counts = self._counts(bool(valued))
         if not counts:
             _check_one_currency(set(currencies))
             if valued < total:
@@ -132,16 +141,41 @@ class _Reader:
                     "count them all with --count, or narrow the range"
                 )
         cost = None if query.cost_column is None else self._stored_cost(sources, text_of)
-        key = self.key("token")
-        self._insert(f"(FROM {sources})", key, False, text_of, cost)
-        self._insert(f"(FROM {triggers})", key, True, text_of, None if counts else "amount")
+        for rows, events in (
+            (sources, EventColumns(query, False, text_of, cost)),
+            (triggers, EventColumns(query, True, text_of, None if counts else "amount")),
+        ):
+            for fault, message in events.faults():
+                self._refuse_stored(f"{rows} AND {fault}", message)
+            self._insert(f"(FROM {rows})", self.key("token"), events)
         return counts, union([f"SELECT token FROM {rows}" for rows in (sources, triggers)])
+
+    def _counts(self, valued: bool) -> bool:
+        """Whether each trigger counts 1."""
+        query = self.query
+        if query.count or query.first_measure != "value":
+            return True
+        if not valued and (query.measure or query.proportional):
+            asked = "--measure value" if query.measure else "--capping proportional"
+            raise InvalidInput(
+                f"{asked} needs the triggers' column {VALUE!r}; "
+                f"if it goes by another name, give --column {VALUE}=HEADER"
+            )
+        return not valued
+
+    def _refuse_stored(self, rows: str, message: str) -> None:
+        found = self.database.execute(
+            f"SELECT id, site, {message} FROM {rows} ORDER BY ALL LIMIT 1"
+        ).fetchone()
+        if found:
+            event, site, problem = found
+            raise InvalidInput(f"{self.query.store}, event {event!r:.60} of {site}: {problem}")
 
     def _check_stored(self, rows: str, kind: str, is_trigger: bool) -> None:
         """A query that a slip has emptied would still spend its budget."""
         if self.database.execute(f"SELECT 1 FROM {rows} LIMIT 1").fetchone() is None:
             raise InvalidInput(f"{self.query.store} has no {kind} in this range; nothing was spent")
-        for name in self._label_columns(is_trigger):
+        for name in needed_columns(self.query, is_trigger):
             having = f"SELECT 1 FROM {rows} AND map_contains(labels, {literal(plain_name(name))})"
             if not _is_site(name) and not self.database.execute(f"{having} LIMIT 1").fetchone():
                 raise InvalidInput(f"none of the stored {kind} in this range has a column {name!r}")
@@ -164,41 +198,8 @@ class _Reader:
             )
         return amounts.amount(number, mark)
 
-    def _label_columns(self, is_trigger: bool) -> list[str]:
-        query = self.query
-        own = [*query.breakdown_columns, *query.source_filter.columns]
-        own = query.trigger_filter.columns if is_trigger else own
-        return list(dict.fromkeys([*own, *filter(None, [query.constraint])]))
-
-    def _insert(
-        self,
-        rows: str,
-        key: str,
-        is_trigger: bool,
-        cell_of: Callable[[str], str],
-        amount: str | None,
-    ) -> None:
-        def text_of(name: str) -> str:
-            # Systems store an accented letter in two ways, and both are one label.
-            return f"nfc_normalize({cell_of(name)})"
-
-        query = self.query
-        columns = {
-            "key": key,
-            "is_trigger": str(is_trigger),
-            "second": "second",
-            "fraction": "fraction",
-        }
-        if query.constraint:
-            columns["constraint_label"] = text_of(query.constraint)
-        if is_trigger:
-            steps = amounts.steps(amount or "1", query.step, query.cap_steps)
-            columns["steps"] = (
-                f"CASE WHEN {query.trigger_filter.sql(text_of)} THEN {steps} ELSE 0 END"
-            )
-        else:
-            columns |= {"active": query.source_filter.sql(text_of), "cost": amount or "NULL"}
-            columns |= zip(self.labels, map(text_of, query.breakdown_columns), strict=False)
+    def _insert(self, rows: str, key: str, events: EventColumns) -> None:
+        columns = {"key": key, "second": "second", "fraction": "fraction"} | events.selected()
         self.database.execute(
             f"INSERT INTO events ({', '.join(columns)}) "
             f"SELECT {', '.join(columns.values())} FROM {rows} WHERE {self._in_range()}"

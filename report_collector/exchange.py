@@ -77,7 +77,7 @@ class Exchange:
         leader, reference = self.helpers.leader, pb.QueryRef(query_id=self.query_id)
         leader.call(leader.stub.StartQuery, reference)
         # Two shares of each total, and each helper's claim about each token.
-        limit = 16 * legend.parameters.breakdowns + 15 * len(legend.reports) + CHUNK_BYTES
+        limit = 16 * legend.parameters.result_size + 15 * len(legend.reports) + CHUNK_BYTES
 
         def fetch(helper: Helper) -> pb.QueryResult:
             self._wait(helper)

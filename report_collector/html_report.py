@@ -9,45 +9,85 @@ from string import Template
 from typing import TextIO
 
 from protos.command_line import printable
-from report_collector.figures import INTERVAL, NOISE, Analysis, Figure, charge_text, drop_table
+from report_collector.figures import INTERVAL, NOISE, Analysis, Figure
+from report_collector.query import FILE_FIELDS
 from report_collector.result import Result
+from report_collector.summaries import (
+    capped_text,
+    charge_text,
+    drop_table,
+    lift_table,
+    margin_text,
+    parts_table,
+)
 
 CHART_ROWS = 25
 TABLE_ROWS = 2000
+_SUBJECTS = {
+    "value": "Conversion value",
+    "count": "Conversions",
+    "conversions": "Conversions",
+    "people": "Converting people",
+}
 
 
 def write_html(result: Result, out: TextIO) -> None:
-    analysis = Analysis(result)
-    subject = "Conversions" if result.measure == "count" else "Conversion value"
     by = f" by {' and '.join(result.columns)}" if result.columns else ""
-    rows = len(analysis.order)
-    ratios = [figure for figure in analysis.figures[1:] if figure.interval]
-    page = Template(files(__package__).joinpath("report.html").read_text(encoding="utf-8"))
-    out.write(
-        page.substitute(
-            title=_text(subject + by),
-            site=_text(result.site),
-            finished=f"{result.finished:%d %B %Y, %H:%M} UTC",
-            clear=f"{rows - int(analysis.mostly_noise.sum()):,} of {rows:,}",
-            margin=f"{result.margin:,f}",
-            cap=f"{result.cap:,f}",
-            epsilon=f"{result.epsilon:f}",
-            charts=_chart(analysis, subject, analysis.figures[0], analysis.figures[1])
-            + "".join(_chart(analysis, figure.title.capitalize(), figure) for figure in ratios),
-            table=_ranking(analysis),
-            charge=_text(charge_text(result)),
-            drops=_table(*drop_table(result), text_columns=3) if result.drops else "",
-            asked="".join(
-                f"<dt>{_text(name)}</dt><dd>{_text(text)}</dd>" for name, text in _options(result)
-            ),
-        )
+    is_lift = result.arm_sizes is not None
+    capped = f"<p>{_text(capped_text(result))}</p>" if result.capped else ""
+    several = len(result.released) > 1
+    page = _filled(
+        "report.html",
+        title=_text("Conversion lift" if is_lift else _SUBJECTS[result.measure] + by),
+        site=_text(result.site),
+        finished=f"{result.finished:%d %B %Y, %H:%M} UTC",
+        findings=(_lift if is_lift else _attribution)(result, capped),
+        charge=_text(charge_text(result)),
+        parts=_table(*parts_table(result.released), 1) if several or is_lift else "",
+        drops=_table(*drop_table(result), 3) if result.drops else "",
+        asked="".join(
+            f"<dt>{_text(name)}</dt><dd>{_text(text)}</dd>" for name, text in _options(result)
+        ),
     )
+    out.write(page)
+
+
+def _filled(template: str, **markup: str) -> str:
+    text = files(__package__).joinpath(template).read_text(encoding="utf-8")
+    return Template(text).substitute(markup)
+
+
+def _attribution(result: Result, capped: str) -> str:
+    analysis = Analysis(result)
+    rows = len(analysis.order)
+    first, corrected, *others = analysis.figures
+    return _filled(
+        "report_ranking.html",
+        clear=f"{rows - int(analysis.mostly_noise.sum()):,} of {rows:,}",
+        margin=margin_text(result.measures[0]),
+        cap=f"{result.cap:,f}",
+        epsilon=f"{result.epsilon:f}",
+        capped=capped,
+        charts=_chart(analysis, _SUBJECTS[result.measure], first, corrected)
+        + "".join(_chart(analysis, f.title.capitalize(), f) for f in others if f.interval),
+        table=_ranking(analysis),
+    )
+
+
+def _lift(result: Result, capped: str) -> str:
+    facts = "".join(
+        f"<div><b>{lift.incremental:,f}</b>incremental {_SUBJECTS[lift.measure].lower()}, "
+        f"{INTERVAL} {lift.low:,f} to {lift.high:,f}</div>"
+        for lift in result.lifts
+    )
+    table = _table(*lift_table(result.lifts), 1)
+    return _filled("report_lift.html", facts=facts, capped=capped, table=table)
 
 
 def _chart(analysis: Analysis, title: str, figure: Figure, corrected: Figure | None = None) -> str:
     """A dot for each value, on a bar for its interval."""
     rows = analysis.order[:CHART_ROWS]
-    scale = 100 if figure.percent else float(figure.unit or 1)
+    scale = 100 if figure.percent else float(figure.unit or 1) / figure.denominator
     values, lows, highs = ((part[rows] * scale).tolist() for part in figure.parts())
     estimates = (corrected.values[rows] * scale).tolist() if corrected else []
     noisy = analysis.mostly_noise[rows].tolist()
@@ -154,7 +194,7 @@ def _options(result: Result) -> Iterator[tuple[str, str]]:
     yield "id", result.query_id
     for name, value in result.asked.items():
         values = [str(item) for item in (value if isinstance(value, list | tuple) else [value])]
-        if name in ("sources", "triggers", "store"):  # a page that is passed on shows no folders
+        if name in (*FILE_FIELDS, "store"):  # a page that is passed on shows no folders
             values = [PurePath(item).name for item in values]
         if value:
             yield name.replace("_", " "), ", ".join(values)

@@ -89,9 +89,11 @@ class Entry:
         legend = Legend(
             parameters=QueryParameters.checked(fields["parameters"], str(self._legend)),
             unit=Decimal(fields["unit"]),
-            counts_triggers=fields["counts_triggers"],
+            first_measure=fields["first_measure"],
             columns=tuple(fields["columns"]),
             labels=fields["labels"],
+            trigger_labels=fields["trigger_labels"],
+            arm_sizes=fields["arm_sizes"] and tuple(fields["arm_sizes"]),
             malformed=tuple(fields["malformed"]),
             groups=[
                 TokenGroup(labels=labels, tokens=tokens, sources=sources, triggers=triggers)

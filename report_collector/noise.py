@@ -1,12 +1,14 @@
 """What is known about the noise: discrete Laplace, P(x) proportional to q^|x|."""
 
 from decimal import Context, Decimal, localcontext
+from functools import lru_cache
 
 from protos.epsilon import UNITS_PER_EPSILON
 
 _MISS = Decimal("0.05")
 
 
+@lru_cache(256)
 def noise_margin(cap: int, epsilon_units: int) -> int:
     """The least t for which the noise is within ±t at least 95% of the time.
 

@@ -4,7 +4,7 @@ import csv
 import json
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from decimal import Decimal
 from itertools import chain, repeat
 from typing import TextIO
@@ -15,18 +15,34 @@ from rich.cells import cell_len
 from protos.command_line import printable
 from protos.epochs import epoch_start
 from protos.token import DEVICE_PROVIDER
-from report_collector.figures import NOISE, Analysis, charge_text, drop_table
+from report_collector.figures import NOISE, Analysis
 from report_collector.html_report import write_html
 from report_collector.inquiries import Budget, Status
 from report_collector.past_results import PastResult
 from report_collector.result import Result
+from report_collector.summaries import (
+    capped_text,
+    charge_text,
+    drop_table,
+    lift_table,
+    margin_text,
+    parts_table,
+)
 
 JSON_FORMAT_VERSION = 1
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def write_table(result: Result, out: TextIO) -> None:
-    """Best row first."""
+    if lifts := result.lifts:
+        write_columns(*lift_table(lifts), 1, out)
+    else:
+        _write_ranking(result, out)
+    if result.capped:
+        print(f"\n{capped_text(result)}", file=out)
+
+
+def _write_ranking(result: Result, out: TextIO) -> None:
     analysis = Analysis(result)
     columns = analysis.readable_columns(analysis.order)
     if analysis.mostly_noise.any():
@@ -39,11 +55,17 @@ def write_table(result: Result, out: TextIO) -> None:
 
 
 def write_csv(result: Result, out: TextIO) -> None:
+    # Naming both line ends as the terminator makes the writer quote a label that has either.
+    writer = csv.writer(out, lineterminator="\r\n")
+    if lifts := list(map(asdict, result.lifts)):
+        writer.writerow(lifts[0])
+        writer.writerows(
+            [f"{v:f}" if isinstance(v, Decimal) else v for v in lift.values()] for lift in lifts
+        )
+        return
     columns = _plain_columns(result, missing="")
     # A breakdown column may itself be called `value` or `spend`.
     names = [f"by_{name}" if name.lower() in columns else name for name in result.columns]
-    # Naming both line ends as the terminator makes the writer quote a label that has either.
-    writer = csv.writer(out, lineterminator="\r\n")
     writer.writerow([*map(_inert, names), *columns])
     labels = (map(_inert, column) for column in result.labels)
     writer.writerows(zip(*labels, *columns.values(), strict=True))
@@ -51,7 +73,9 @@ def write_csv(result: Result, out: TextIO) -> None:
 
 def _plain_columns(result: Result, missing: str) -> dict[str, list[str]]:
     analysis, columns = Analysis(result), {}
-    for figure in analysis.figures:
+    # Whatever the first measure is, a program finds it under `value` too.
+    first = replace(analysis.figures[0], name="value")
+    for figure in ({"value": first} | {each.name: each for each in analysis.figures}).values():
         prefix = "" if figure.name == "value" else f"{figure.name}_"
         names = figure.name, f"{prefix}low", f"{prefix}high"
         for name, part in zip(names, figure.parts(), strict=False):
@@ -66,7 +90,7 @@ def write_json(result: Result, out: TextIO) -> None:
         stage: round(time, 4) if math.isfinite(time) else None
         for stage, time in result.cost.seconds.items()
     }
-    fields = {
+    fields: dict[str, object] = {
         "format": JSON_FORMAT_VERSION,
         "query_id": result.query_id,
         "site": result.site,
@@ -84,11 +108,17 @@ def write_json(result: Result, out: TextIO) -> None:
         "link_reused": result.link_reused,
         "cost": asdict(result.cost) | {"seconds": seconds},
     }
-    # The json module can write an amount only as a float, which would round large ones.
+    if len(result.released) > 1:
+        fields["figures"] = [
+            {"name": m.name, "cap": m.cap, "epsilon": m.epsilon, "margin": m.margin}
+            for m in result.released
+        ]
+    if people := result.reached_cap:
+        fields["reached_cap"] = {"people": people.value, "low": people.low, "high": people.high}
+    if lifts := result.lifts:
+        fields["lift"] = list(map(asdict, lifts))
     out.write("{\n")
-    for name, value in fields.items():
-        text = f"{value:f}" if isinstance(value, Decimal) else json.dumps(value)
-        out.write(f'  "{name}": {text},\n')
+    out.writelines(f'  "{name}": {_json(value)},\n' for name, value in fields.items())
     out.write('  "rows": [')
     columns = _plain_columns(result, missing="null")
     breakdown, figures = (
@@ -102,6 +132,15 @@ def write_json(result: Result, out: TextIO) -> None:
     out.write("\n  ]\n}\n")
 
 
+def _json(value: object) -> str:
+    """The json module can write an amount only as a float, which would round large ones."""
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{json.dumps(k)}: {_json(v)}' for k, v in value.items())}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_json, value))}]"
+    return f"{value:f}" if isinstance(value, Decimal) else json.dumps(value)
+
+
 WRITERS: dict[str, Callable[[Result, TextIO], None]] = {
     "table": write_table,
     "json": write_json,
@@ -112,11 +151,14 @@ WRITERS: dict[str, Callable[[Result, TextIO], None]] = {
 
 def write_summary(result: Result, out: TextIO) -> None:
     """What was used, dropped and spent."""
-    print(
-        f"{charge_text(result)}\n"
-        f"Each total is within {result.margin:,f} of the true one 95% of the time.",
-        file=out,
-    )
+    print(charge_text(result), file=out)
+    if len(result.released) > 1:
+        write_columns(*parts_table(result.released), 1, out)
+    elif result.arm_sizes is None:
+        margin = margin_text(result.measures[0])
+        print(f"Each total is within {margin} of the true one 95% of the time.", file=out)
+    if result.arm_sizes is not None:
+        print("The interval covers both sampling error and noise.", file=out)
     if result.drops:
         write_columns(*drop_table(result), 3, out)
 

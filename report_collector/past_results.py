@@ -14,7 +14,8 @@ import numpy as np
 
 from protos.errors import IncompatibleVersion, InvalidInput
 from protos.private_files import private_directory, write_private
-from report_collector.result import Cost, Drop, Measure, Result
+from report_collector.result import Cost, Drop, Result
+from report_collector.totals import Measure
 
 FORMAT_VERSION = 1
 _COLUMNS = ("labels", "impressions", "spend")
@@ -40,8 +41,9 @@ class PastResults:
         columns = {name: head.pop(name) for name in _COLUMNS}
         head |= {
             "format": FORMAT_VERSION,
-            "rows": len(result.impressions),
-            "measures": [[m.name, m.unit, m.cap_steps, m.epsilon_units] for m in result.measures],
+            "rows": len(result.measures[0].totals),
+            "measures": list(map(_described, result.measures)),
+            "capped": result.capped and [_described(result.capped), result.capped.totals.tolist()],
             "drops": [asdict(drop) for drop in result.drops],
             "cost": asdict(result.cost),
         }
@@ -61,10 +63,10 @@ class PastResults:
             | {
                 "columns": tuple(head["columns"]),
                 "labels": columns["labels"],
-                "measures": tuple(
-                    Measure(name, Decimal(unit), cap, epsilon, np.array(totals, np.int64))
-                    for (name, unit, cap, epsilon), totals in measures
-                ),
+                "measures": tuple(_measure(*measure) for measure in measures),
+                "trigger_columns": tuple(head["trigger_columns"]),
+                "capped": head["capped"] and _measure(*head["capped"]),
+                "arm_sizes": head["arm_sizes"] and tuple(head["arm_sizes"]),
                 "impressions": np.array(columns["impressions"], np.int64),
                 "spend": None if columns["spend"] is None else np.array(columns["spend"], float),
                 "epsilon": Decimal(head["epsilon"]),
@@ -93,6 +95,15 @@ class PastResults:
 
     def _path(self, query_id: str) -> Path:
         return self._directory / f"{query_id}.jsonl"
+
+
+def _described(m: Measure) -> list[Any]:
+    return [m.name, m.unit, m.cap_steps, m.epsilon_units, m.denominator]
+
+
+def _measure(described: list[Any], totals: list[int]) -> Measure:
+    name, unit, cap, epsilon, denominator = described
+    return Measure(name, Decimal(unit), cap, epsilon, np.array(totals, np.int64), denominator)
 
 
 def _read(path: Path, lines: int) -> list[Any]:

@@ -7,8 +7,10 @@ them: its parameters, and how many reports and tokens each site and epoch has.
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from datetime import timedelta
+from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,22 +18,34 @@ import numpy as np
 from protos.drops import reason_name
 from protos.epochs import EPOCH_SECONDS
 from protos.epsilon import epsilon_units, format_epsilon
-from protos.errors import HelperUnavailable, InvalidInput, TooManyDropped, VerificationFailed
-from protos.parameters import MAX_AMOUNT
+from protos.errors import (
+    HelperUnavailable,
+    InvalidInput,
+    LimitExceeded,
+    TooManyDropped,
+    VerificationFailed,
+)
+from protos.parameters import MAX_AMOUNT, QueryParameters
 from protos.payload import PayloadLayout, read_field
 from protos.sites import registrable_domain
 from protos.token import Labels
 from protos.v1 import collector_pb2 as pb
 from report_collector import cost_model
-from report_collector.advice import Advice, Setting, TokenTotals, advise, parse_target
+from report_collector.advice import Advice, TokenTotals, advise, parse_target
 from report_collector.database import scratch_database
 from report_collector.helpers import Helpers
 from report_collector.inquiries import Budget, ask_budget
+from report_collector.measures import CAP_FIELDS, MeasureOptions
+from report_collector.noise import noise_margin
+from report_collector.option_values import Number, plain_number
+from report_collector.payloads import asked_parameters
 from report_collector.prepare import Legend, Prepared, drops_left, read_and_prepare
 from report_collector.progress import Progress
-from report_collector.query import DEFAULT_RESOLUTION, Number, Query, duration_seconds, plain_number
-from report_collector.result import MALFORMED, SPENT_EPOCH
+from report_collector.query import DEFAULT_RESOLUTION, Query
+from report_collector.result import MALFORMED, SPENT_EPOCH, measures_of
+from report_collector.selection import duration_seconds
 from report_collector.spending import Recurrence, recurrence, spent_epochs, units_of
+from report_collector.totals import Measure, amount_of
 
 Duration = str | timedelta
 _DAY = 86_400
@@ -49,13 +63,27 @@ class Reports:
 
 
 @dataclass(frozen=True)
+class PlannedFigure:
+    name: str
+    cap: Decimal
+    epsilon: Decimal  # its part
+    margin: Decimal
+
+    @classmethod
+    def of(cls, measure: Measure) -> "PlannedFigure":
+        return cls(measure.name, measure.cap, measure.epsilon, measure.margin)
+
+
+@dataclass(frozen=True)
 class Plan:
     site: str
-    measure: str  # "value" or "count"
-    breakdowns: int
+    measure: str  # the one that the advice is for: "value", "count", "conversions" or "people"
+    breakdowns: int  # rows of the result
     reports: list[Reports]
     budgets: list[Budget]  # of the epochs that would be charged
     advice: Advice
+    chosen: dict[str, str]  # `advice.settings[0]` as options of the query
+    figures: list[PlannedFigure]  # what it would release
     recurrence: Recurrence | None
     first_query: cost_model.Estimate
     further_query: cost_model.Estimate
@@ -73,8 +101,8 @@ def make_plan(
     lookback: Duration | None = None,
 ) -> Plan:
     """`options` are the fields of a Query, of which cap and epsilon may be missing."""
-    step = plain_number("the resolution", options.get("resolution") or DEFAULT_RESOLUTION)
-    query = Query(**{"cap": step, "epsilon": 1, **options})
+    options = {name: value for name, value in options.items() if value is not None}
+    query, cap_field = _with_stand_ins(options)
     target = None if target_error is None else parse_target(target_error)
     period, reach = (None if d is None else duration_seconds(d) for d in (every, lookback))
     if period == 0 or (period is None and reach is not None):
@@ -84,7 +112,10 @@ def make_plan(
         raise HelperUnavailable("the helpers have no epoch in common; their clocks must be wrong")
 
     # With the values uncut and no limit on drops, so as to show what the real ones would do.
-    widest = replace(query, cap=MAX_AMOUNT * query.coarsening * query.step, max_dropped="100%")
+    widest = replace(query, model=None, touches=None, max_dropped="100%")
+    if cap_field:
+        uncut: dict[str, Any] = {cap_field: MAX_AMOUNT * query.coarsening * query.step}
+        widest = replace(widest, **uncut)
     with scratch_database() as database:
         prepared = read_and_prepare(database, widest, progress)
     legend = prepared.legend
@@ -114,34 +145,79 @@ def make_plan(
     advice = advise(
         _token_totals(prepared, fates),
         unit=legend.unit,
-        smallest_cap=max(int(1 / legend.unit), 1) if legend.counts_triggers else 1,
-        cap=query.cap_steps // query.coarsening if "cap" in options else None,
+        smallest_cap=max(int(1 / legend.unit), 1) if legend.first_measure == "count" else 1,
+        cap=query.cap_steps // query.coarsening if cap_field in (None, *options) else None,
         epsilon_units=epsilon_units(query.epsilon) if "epsilon" in options else None,
-        affordable_units=_affordable(charged or budgets[-1:], recurring),
+        affordable_units=max(
+            _affordable(charged or budgets[-1:], recurring), query.fewest_epsilon_units
+        ),
         target=target,
+        margin_of=partial(_margin, query),
+        cap_is_fixed=cap_field is None,
     )
+    setting = advice.settings[0]
+    chosen: dict[str, Any] = {cap_field: f"{setting.cap:f}"} if cap_field else {}
+    chosen["epsilon"] = f"{setting.epsilon:f}"
 
     if skipped & {group.epoch for group in labels}:
         del request.groups[:]
         request.groups.extend(
             g for g, f in zip(legend.groups, fates, strict=True) if f != SPENT_EPOCH
         )
-    refusal, link_reusable = _verdict(helpers, request, query, legend, advice.settings[0])
+    parameters, figures = legend.parameters, []
+    refusal: str | None
+    try:
+        real = Query(**options | chosen)
+        parameters = _real_parameters(real, legend, request.groups)
+    except (LimitExceeded, TooManyDropped) as error:
+        refusal, link_reusable = str(error), False
+    else:
+        request.parameters.CopyFrom(parameters.to_proto())
+        refusal, link_reusable = _verdict(helpers, request, legend)
+        figures = _figures(real, legend, parameters)
     kept = [group for group, fate in zip(legend.groups, fates, strict=True) if fate is None]
-    events, breakdowns = sum(g.sources + g.triggers for g in kept), legend.parameters.breakdowns
+    events, tokens = sum(g.sources + g.triggers for g in kept), sum(g.tokens for g in kept)
+    totals, factor = parameters.result_size, cost_model.options_factor(parameters)
     return Plan(
         site=legend.parameters.site,
-        measure="count" if legend.counts_triggers else "value",
-        breakdowns=breakdowns,
+        measure=legend.first_measure,
+        breakdowns=parameters.rows,
         reports=_reports(legend, labels, fates),
         budgets=charged,
         advice=advice,
+        chosen=chosen,
+        figures=figures,
         recurrence=recurring,
-        first_query=cost_model.first_query(events, sum(g.tokens for g in kept), breakdowns),
-        further_query=cost_model.further_query(events, breakdowns),
+        first_query=cost_model.first_query(events, tokens, totals, factor),
+        further_query=cost_model.further_query(events, totals, factor),
         link_reusable=link_reusable,
         refusal=refusal,
     )
+
+
+def _with_stand_ins(options: Mapping[str, Any]) -> tuple[Query, str | None]:
+    """The query, whatever it lacks of cap and epsilon, and the field of its first measure's cap."""
+    names = {field.name for field in fields(MeasureOptions)} & options.keys()
+    cap_field = CAP_FIELDS.get(MeasureOptions(**{n: options[n] for n in names}).first_measure)
+    step = plain_number("the resolution", options.get("resolution") or DEFAULT_RESOLUTION)
+    least: dict[str, Any] = {"epsilon": 1}
+    if cap_field:
+        least[cap_field] = step if cap_field == "cap" else 1
+    return Query(**least | dict(options)), cap_field
+
+
+def _margin(query: Query, cap: int, units: int) -> Decimal:
+    """Of the first measure, if the whole query spends these units of epsilon."""
+    if units < query.fewest_epsilon_units:
+        return Decimal("Infinity")
+    part, parts = query.epsilon_parts(units)[query.first_measure], query.denominator
+    return amount_of(noise_margin(cap * parts, part), Decimal(1), parts)
+
+
+def _figures(query: Query, legend: Legend, parameters: QueryParameters) -> list[PlannedFigure]:
+    nothing = np.zeros(parameters.result_size, np.int64)
+    measures = measures_of(replace(legend, unit=query.unit), parameters, nothing)
+    return list(map(PlannedFigure.of, measures))
 
 
 def _check(helpers: Helpers, request: pb.CreateQueryRequest) -> list[pb.CheckQueryResponse]:
@@ -157,23 +233,27 @@ def _fates(answers: Sequence[pb.CheckQueryResponse], groups: int) -> list[str | 
     return [reason_name(min(filter(None, claim))) if any(claim) else None for claim in claims]
 
 
+def _real_parameters(
+    query: Query, legend: Legend, groups: Sequence[pb.TokenGroup]
+) -> QueryParameters:
+    """Raises what the query would raise before it called a helper."""
+    sources, triggers = sum(g.sources for g in groups), sum(g.triggers for g in groups)
+    drops = {
+        f"max_dropped_{kind}": drops_left(query, kind, malformed + whole, malformed)
+        for kind, whole, malformed in zip(
+            ("sources", "triggers"), (sources, triggers), legend.malformed, strict=True
+        )
+    }
+    asked = legend.parameters.model_dump() | asked_parameters(query) | drops
+    parameters = QueryParameters.checked(asked, "the query")
+    parameters.check_totals_fit(triggers)
+    return parameters
+
+
 def _verdict(
-    helpers: Helpers, request: pb.CreateQueryRequest, query: Query, legend: Legend, setting: Setting
+    helpers: Helpers, request: pb.CreateQueryRequest, legend: Legend
 ) -> tuple[str | None, bool]:
     """Why the query would be refused, if it would, and whether its reports are linked already."""
-    parameters = request.parameters
-    parameters.cap = int(setting.cap / legend.unit)
-    parameters.value_bits = parameters.cap.bit_length()
-    parameters.epsilon_units = epsilon_units(setting.epsilon)
-    try:
-        parameters.max_dropped_sources, parameters.max_dropped_triggers = (
-            drops_left(
-                query, kind, malformed + sum(getattr(g, kind) for g in request.groups), malformed
-            )
-            for kind, malformed in zip(("sources", "triggers"), legend.malformed, strict=True)
-        )
-    except TooManyDropped as refusal:
-        return str(refusal), False
     if legend.groups and not request.groups:
         return "every report is from an epoch whose budget is spent", False
     answers = _check(helpers, request)
@@ -203,7 +283,9 @@ def _token_totals(prepared: Prepared, fates: Sequence[str | None]) -> TokenTotal
     values = read_field(triggers, PayloadLayout.of(parameters).trigger["value"])
     totals = np.bincount(reports.token_indexes[reports.is_trigger], values, len(reports.names))
     is_kept = np.array([fate is None for fate in fates], np.bool_)[reports.group_of_token]
-    return TokenTotals(totals[is_kept].astype(np.float64), parameters.breakdowns)
+    if prepared.legend.first_measure == "people":
+        totals = np.minimum(totals, 1)
+    return TokenTotals(totals[is_kept].astype(np.float64), parameters.rows)
 
 
 def _lookback(query: Query, prepared: Prepared, epochs: set[int]) -> int:

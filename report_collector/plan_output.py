@@ -9,9 +9,11 @@ from typing import TextIO
 from protos.command_line import printable
 from report_collector.advice import Advice
 from report_collector.cost_model import Estimate
+from report_collector.option_values import option
 from report_collector.output import JSON_FORMAT_VERSION, write_columns
 from report_collector.plan import Plan
 from report_collector.spending import Recurrence
+from report_collector.summaries import PARTS_HEADER, figure_title
 
 
 def write_plan_json(plan: Plan, out: TextIO) -> None:
@@ -70,9 +72,21 @@ def write_plan(plan: Plan, out: TextIO) -> None:
         1,
         out,
     )
+    if len(plan.figures) > 1:
+        print(f"That is for {plan.measure}. With the first of these, the query releases:", file=out)
+        write_columns(
+            PARTS_HEADER,
+            (
+                [figure_title(f.name), f"{f.cap:,f}", f"{f.epsilon:f}", f"±{f.margin:,f}"]
+                for f in plan.figures
+            ),
+            1,
+            out,
+        )
     average = (advice.total / max(plan.breakdowns, 1)).quantize(advice.total)
+    noun = "value" if plan.measure == "value" else "count"
     print(
-        f"If every trigger is attributed, the {plan.breakdowns:,} rows average a {plan.measure} of "
+        f"If every trigger is attributed, the {plan.breakdowns:,} rows average a {noun} of "
         f"{average:,f} before the cap.",
         file=out,
     )
@@ -83,11 +97,11 @@ def write_plan(plan: Plan, out: TextIO) -> None:
     cost = f"{first_cost}.\nA further query on these reports: {further_cost}"
     if plan.link_reusable:
         cost = f"{further_cost}, as they have linked these reports already"
-    first = advice.settings[0]
+    chosen = " ".join(f"{option(name)} {value}" for name, value in plan.chosen.items())
     verdict = f"be refused: {printable(plan.refusal)}" if plan.refusal else "be admitted"
     print(
         f"\nExpect about {cost}.\n"
-        f"With --cap {first.cap:f} --epsilon {first.epsilon:f} the query would {verdict}.\n"
+        f"With {chosen} the query would {verdict}.\n"
         "Planning spent nothing.",
         file=out,
     )

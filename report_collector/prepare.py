@@ -1,11 +1,7 @@
-"""From a table of events to what the helpers are sent: parameters, report list and payload.
-
-Field widths follow from the query alone, so they tell the helpers nothing about the data. The
-one exception is a span of more than 2^23 seconds (97 days), which widens the times.
-"""
+"""From a table of events to what the helpers are sent: parameters, report list and payload."""
 
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import partial
@@ -15,7 +11,6 @@ import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
-from protos.epsilon import epsilon_units
 from protos.errors import BudgetSpent, InvalidInput, TooManyDropped
 from protos.keystream import Words
 from protos.parameters import (
@@ -25,18 +20,17 @@ from protos.parameters import (
     QueryParameters,
     check_limit,
 )
-from protos.payload import PayloadLayout
 from protos.report_list import REPORT_DTYPE, ReportList
-from protos.sites import registrable_domain
 from protos.token import DEVICE_PROVIDER, Labels
 from protos.v1.collector_pb2 import TokenGroup
 from report_collector.database import Database, one_row
+from report_collector.event_columns import source_labels, trigger_labels
 from report_collector.events import TOKEN, Events, read_events
+from report_collector.experiment import ARMS
+from report_collector.payloads import asked_parameters, pack, times_of
 from report_collector.progress import Progress
-from report_collector.query import MAX_SECONDS, Query
+from report_collector.query import Query
 from report_collector.token_table import TokenTable, read_tokens
-
-MIN_TIME_BITS = 23
 
 
 @dataclass(frozen=True)
@@ -45,9 +39,11 @@ class Legend:
 
     parameters: QueryParameters
     unit: Decimal  # what the helpers' 1 is worth
-    counts_triggers: bool
+    first_measure: str  # what the helpers' values are: value, count, conversions or people
     columns: tuple[str, ...]
-    labels: list[list[str]]  # for each column, the label of each breakdown key
+    labels: list[list[str]]  # for each of the sources' columns, the label of each breakdown key
+    trigger_labels: list[list[str]]  # the same for the triggers' columns, which come last
+    arm_sizes: tuple[int, int] | None
     malformed: tuple[int, int]  # sources and triggers whose token doesn't parse
     groups: list[TokenGroup]
     reports: NDArray[np.uint32]
@@ -119,62 +115,47 @@ def _prepare(
 ) -> Prepared:
     total, triggers = one_row(database, "SELECT count(*), count(*) FILTER (is_trigger) FROM events")
     check_limit("reports", total, MAX_REPORTS)
-    breakdowns = _number_distinct(database, "breakdowns", events.labels, "active")
-    check_limit("breakdowns", breakdowns, MAX_BREAKDOWNS)
+    breakdowns, trigger_breakdowns = _number_breakdowns(database, query)
     constraints = _number_distinct(database, "constraints", ["constraint_label"], "true")
     check_limit("constraints", constraints, MAX_CONSTRAINTS)
 
     tokens = TokenTable.of_events(database, groups)
-    rows = _in_order(database, events)
-    labels = database.execute("FROM breakdowns ORDER BY number").fetchnumpy()
+    rows = _in_order(database, query)
+    labels = _numbered(database, "breakdowns")
+    of_triggers = _numbered(database, "trigger_breakdowns") if query.trigger_columns else {}
     database.execute("DROP TABLE events")
     report_list = _report_list(tokens, rows["report"].astype(REPORT_DTYPE, copy=False))
 
     kept_triggers = int(report_list.is_trigger.sum())
     malformed = (total - triggers - len(rows["report"]) + kept_triggers, triggers - kept_triggers)
-    values = rows["steps"].astype(np.uint64)
-    if query.coarsening > 1:
-        values, lost = np.divmod(values, np.uint64(query.coarsening))
-        if lost.any():
-            raise query.cap_past_limit()
-    cap = query.cap_steps // query.coarsening
-    time_bits, times, expiries = _times(rows["second"], query.window_seconds)
+    times = times_of(query, rows)
     providers = {group.provider for group in tokens.labels}
     parameters = QueryParameters.checked(
-        {
-            "site": registrable_domain(query.site),
+        asked_parameters(query)
+        | {
             "provider": query.provider
             or (providers.pop() if len(providers) == 1 else DEVICE_PROVIDER),
-            "epsilon_units": epsilon_units(query.epsilon),
-            "cap": cap,
             "breakdowns": breakdowns,
-            "value_bits": cap.bit_length(),
-            "time_bits": time_bits,
-            "constraint_bits": 0
-            if query.constraint is None
-            else (MAX_CONSTRAINTS - 1).bit_length(),
+            "trigger_breakdowns": trigger_breakdowns,
+            "time_bits": times.bits,
             "max_dropped_sources": drops_left(query, "sources", total - triggers, malformed[0]),
             "max_dropped_triggers": drops_left(query, "triggers", triggers, malformed[1]),
         },
         "the query",
     )
-    constraint = rows["constraint_key"].astype(np.uint64)
-    payload = PayloadLayout.of(parameters).pack(
-        report_list.is_trigger,
-        source={
-            "constraint": constraint,
-            "expiry": expiries,
-            "breakdown": rows["breakdown_key"].astype(np.uint64),
-            "active": rows["active"].astype(np.uint64),
-        },
-        trigger={"constraint": constraint, "time": times, "value": values},
-    )
+    parameters.check_totals_fit(kept_triggers)
+    payload = pack(query, parameters, report_list.is_trigger, rows, times)
+    source_columns = len(query.result_columns) - len(query.trigger_columns)
     legend = Legend(
         parameters=parameters,
-        unit=query.step if query.coarsening == 1 else Decimal(1),
-        counts_triggers=events.counts_triggers,
-        columns=query.breakdown_columns,
-        labels=[labels[name].tolist() for name in events.labels[: len(query.breakdown_columns)]],
+        unit=query.unit,
+        first_measure="count"
+        if events.counts_triggers and query.first_measure == "value"
+        else query.first_measure,
+        columns=query.result_columns,
+        labels=[labels[name].tolist() for name in source_labels(query)[:source_columns]],
+        trigger_labels=[of_triggers[name].tolist() for name in trigger_labels(query)],
+        arm_sizes=query.arm_sizes,
         malformed=malformed,
         groups=list(report_list.groups),
         reports=report_list.reports,
@@ -182,8 +163,32 @@ def _prepare(
         costs=None if query.cost_column is None else labels["cost"].tolist(),
         skipped=skipped,
     )
-    span = int(np.ptp(rows["second"])) if len(values) else 0
+    span = int(np.ptp(rows["second"])) if len(payload) else 0
     return Prepared(legend, tokens, report_list, payload, span)
+
+
+def _number_breakdowns(database: Database, query: Query) -> tuple[int, int]:
+    """The sources' and the triggers'. Each pair is a row, so the rows tell nothing new."""
+    sources = "active AND NOT is_trigger"
+    breakdowns = _number_distinct(database, "breakdowns", source_labels(query), sources)
+    check_limit("breakdowns", breakdowns, MAX_BREAKDOWNS)
+    if query.is_lift and breakdowns < len(ARMS):
+        (found,) = one_row(database, "SELECT max(label_0) FROM breakdowns")
+        missing = " or the ".join(arm for arm in ARMS if arm != found)
+        raise InvalidInput(f"no source is in the {missing} arm; nothing was spent")
+    if not query.trigger_columns:
+        return breakdowns, 1
+    labels, triggers = trigger_labels(query), "active AND is_trigger"
+    of_triggers = _number_distinct(database, "trigger_breakdowns", labels, triggers)
+    if not of_triggers:
+        raise InvalidInput("--trigger-by gives no rows, as no trigger is left; nothing was spent")
+    name = f"breakdowns ({breakdowns:,} of --by times {of_triggers:,} of --trigger-by)"
+    check_limit(name, breakdowns * of_triggers, MAX_BREAKDOWNS)
+    return breakdowns, of_triggers
+
+
+def _numbered(database: Database, table: str) -> Mapping[str, Any]:
+    return database.execute(f"FROM {table} ORDER BY number").fetchnumpy()
 
 
 def _number_distinct(database: Database, table: str, columns: list[str], condition: str) -> int:
@@ -199,18 +204,24 @@ def _number_distinct(database: Database, table: str, columns: list[str], conditi
     return int(count)
 
 
-def _in_order(database: Database, events: Events) -> dict[str, NDArray[Any]]:
+def _in_order(database: Database, query: Query) -> dict[str, NDArray[Any]]:
     """The events whose tokens parse. Labels and values only order reports that look alike to
     the helpers, so the report list depends neither on them nor on the order of the files."""
+    further, join = ({"click": "click"} if query.kind else {}), ""
+    if query.trigger_columns:
+        further["trigger_key"] = "coalesce(trigger_breakdowns.number, 0)"
+        join = f"LEFT JOIN trigger_breakdowns USING ({', '.join(trigger_labels(query))})"
     columns = database.execute(f"""
         SELECT (2 * token_index + is_trigger::INTEGER)::UINTEGER AS report,
                second, active, constraints.number AS constraint_key,
                coalesce(breakdowns.number, 0) AS breakdown_key, steps
+               {"".join(f", {sql} AS {name}" for name, sql in further.items())}
         FROM events
             JOIN token_numbers USING (key)
             JOIN constraints USING (constraint_label)
-            LEFT JOIN breakdowns USING ({", ".join(events.labels)})
-        ORDER BY constraint_key, second, fraction, is_trigger, tie_rank, breakdown_key, steps
+            LEFT JOIN breakdowns USING ({", ".join(source_labels(query))}) {join}
+        ORDER BY constraint_key, second, fraction, is_trigger, tie_rank, breakdown_key,
+                 {", ".join(["steps", *further])}
         """).fetchnumpy()
     return {name: np.asarray(column) for name, column in columns.items()}
 
@@ -224,19 +235,6 @@ def _report_list(tokens: TokenTable, reports: NDArray[np.uint32]) -> ReportList:
     for group, counts in zip(groups, report_list.count_by_group().tolist(), strict=True):
         group.sources, group.triggers = counts
     return report_list
-
-
-def _times(seconds: NDArray[np.int64], window: int | None) -> tuple[int, Words, Words]:
-    """The width of a time, and each report's time and expiry, counted from the earliest."""
-    if window is None or not len(seconds):
-        unused = np.broadcast_to(np.uint64(0), len(seconds))
-        return 0 if window is None else MIN_TIME_BITS, unused, unused
-    times = (seconds - seconds.min()).view(np.uint64)
-    span = int(times.max())
-    check_limit("time span (in seconds)", span, MAX_SECONDS)
-    bits = max(MIN_TIME_BITS, span.bit_length())
-    # No trigger is later than the largest time, so a clamped expiry admits the same ones.
-    return bits, times, np.minimum(times + np.uint64(window), np.uint64(2**bits - 1))
 
 
 def drops_left(query: Query, kind: str, reports: int, malformed: int) -> int:

@@ -3,30 +3,31 @@
 import re
 from dataclasses import dataclass, fields
 from datetime import timedelta
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 from protos.epsilon import epsilon_units
 from protos.errors import InvalidInput, LimitExceeded
-from protos.parameters import MAX_AMOUNT, MAX_TIME_BITS, check_limit
+from protos.parameters import MAX_AMOUNT
 from protos.sites import registrable_domain
 from report_collector.amounts import MAX_RESOLUTION_PLACES
-from report_collector.reading import File, Files, Reading, Texts, listed, paths_of
-from report_collector.selection import Filter, Moment, second_of
-from report_collector.selection import duration_seconds as duration_seconds
-
-Number = Decimal | int | float | str
+from report_collector.experiment import ARM, ExperimentOptions
+from report_collector.measures import MeasureOptions
+from report_collector.models import WINDOWS, ModelOptions
+from report_collector.option_values import Number, plain_number
+from report_collector.reading import File, Files, Reading, Texts, listed, paths_of, plain_name
+from report_collector.selection import Filter, Moment, duration_seconds, second_of
 
 DEFAULT_RESOLUTION = Decimal("0.01")
 MAX_RESOLUTION = 10**9
-MAX_SECONDS = 2**MAX_TIME_BITS - 1
+FILE_FIELDS = ("sources", "triggers", "test", "control")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Query(Reading):
-    """A last-touch query. Each field is the option of that name in docs/commands.md.
+class Query(Reading, ModelOptions, MeasureOptions, ExperimentOptions):
+    """Each field is the option of that name in docs/commands.md or docs/models.md.
 
     Raises InvalidInput or LimitExceeded as soon as it is made, before any file is read.
     """
@@ -39,13 +40,10 @@ class Query(Reading):
     until: Moment | None = None
     where: Texts = ()
     trigger_where: Texts = ()
-    cap: Number
     epsilon: Number
     by: Texts = ()
+    trigger_by: Texts = ()
     constraint: str | None = None
-    window: str | timedelta | None = None
-    count: bool = False
-    resolution: Number | None = None
     cost_column: str | None = None
     skip_spent_epochs: bool = False
     max_dropped: int | str = "1%"
@@ -56,16 +54,27 @@ class Query(Reading):
         registrable_domain(self.site)
         Filter([*listed(self.where), *listed(self.trigger_where)])
         self.time_range()
-        epsilon_units(self.epsilon)
         self.allowed_drops(0)
-        check_limit("window (in seconds)", self.window_seconds or 0, MAX_SECONDS)
+        self._check_experiment()
+        self._check_model()
+        self._check_measures()
+        self.epsilon_parts(epsilon_units(self.epsilon))
+        if self.model == "equal" and "people" in self.shares:
+            raise InvalidInput(
+                "--measure people counts a person in one row, so it doesn't go with --model equal"
+            )
+        if self.test and (self.sources or self.store is not None):
+            raise InvalidInput(
+                "--test and --control are the sources; with --sources or --store, give --arm"
+            )
         for name, files in (("sources", self.source_files), ("triggers", self.trigger_files)):
             if self.store is None and not files:
                 raise InvalidInput(f"a query needs at least one file of {name}, or a store")
             if self.store is not None and files:
                 raise InvalidInput(f"a query reads a store or files; ingest the {name} first")
-        if len(set(self.breakdown_columns)) < len(self.breakdown_columns):
-            raise InvalidInput("a breakdown column is named twice")
+        for name, columns in (("--by", listed(self.by)), ("--trigger-by", self.trigger_columns)):
+            if len(set(columns)) < len(columns):
+                raise InvalidInput(f"a breakdown column is named twice in {name}")
         if self.cap_steps < 1:
             raise InvalidInput(f"the cap must be at least one step of {self.step}, not {self.cap}")
         if self.cap_steps % self.coarsening or self.cap_steps // self.coarsening > MAX_AMOUNT:
@@ -73,7 +82,7 @@ class Query(Reading):
 
     @property
     def source_files(self) -> list[Path]:
-        return paths_of(self.sources)
+        return [*paths_of(self.sources), *paths_of(self.control), *paths_of(self.test)]
 
     @property
     def trigger_files(self) -> list[Path]:
@@ -82,6 +91,20 @@ class Query(Reading):
     @property
     def breakdown_columns(self) -> tuple[str, ...]:
         return tuple(listed(self.by))
+
+    @property
+    def trigger_columns(self) -> tuple[str, ...]:
+        return tuple(listed(self.trigger_by))
+
+    @property
+    def result_columns(self) -> tuple[str, ...]:
+        """The sources' and then the triggers', which get a prefix where a name is taken."""
+        names = [ARM] if self.is_lift else list(self.breakdown_columns)
+        for name in self.trigger_columns:
+            while plain_name(name) in map(plain_name, names):
+                name = f"trigger_{name}"
+            names.append(name)
+        return tuple(names)
 
     @property
     def source_filter(self) -> Filter:
@@ -100,12 +123,10 @@ class Query(Reading):
         return since, until
 
     @property
-    def window_seconds(self) -> int | None:
-        return None if self.window is None else duration_seconds(self.window)
-
-    @property
     def step(self) -> Decimal:
         """What values and the cap are rounded to."""
+        if self.first_measure != "value":
+            return Decimal(1)
         if self.resolution is None:
             return DEFAULT_RESOLUTION
         step = plain_number("the resolution", self.resolution)
@@ -118,6 +139,9 @@ class Query(Reading):
 
     @property
     def cap_steps(self) -> int:
+        """The first measure's cap."""
+        if self.cap is None:
+            return self.most_conversions
         return int(
             Fraction(plain_number("the cap", self.cap)) / Fraction(self.step) + Fraction(1, 2)
         )
@@ -128,6 +152,11 @@ class Query(Reading):
         is counted in whole numbers instead, provided that no amount loses anything by it."""
         too_fine = self.resolution is None and self.cap_steps > MAX_AMOUNT
         return int(1 / DEFAULT_RESOLUTION) if too_fine else 1
+
+    @property
+    def unit(self) -> Decimal:
+        """What the helpers' 1 is worth."""
+        return self.step if self.coarsening == 1 else Decimal(1)
 
     def cap_past_limit(self) -> LimitExceeded:
         return LimitExceeded(
@@ -150,25 +179,15 @@ class Query(Reading):
     def to_fields(self) -> dict[str, Any]:
         """Plain values from which `Query(**fields)` makes the same query in any folder."""
         plain = {field.name: getattr(self, field.name) for field in fields(self)}
-        for name in ("cap", "epsilon", "resolution", "since", "until"):
+        numbers = ("cap", "epsilon", "resolution", "count_capped", "touches", "conversions_cap")
+        for name in (*numbers, "test_size", "control_size", "since", "until"):
             plain[name] = None if plain[name] is None else str(plain[name])
-        plain |= {name: listed(plain[name]) for name in ("by", "columns", "where", "trigger_where")}
-        plain |= {
-            "sources": [str(file.absolute()) for file in self.source_files],
-            "triggers": [str(file.absolute()) for file in self.trigger_files],
-            "store": None if self.store is None else str(Path(self.store).absolute()),
-            "window": (
-                f"{self.window_seconds}s" if isinstance(self.window, timedelta) else self.window
-            ),
-        }
+        for name in ("by", "trigger_by", "measure", "columns", "where", "trigger_where"):
+            plain[name] = listed(plain[name])
+        for name in FILE_FIELDS:
+            plain[name] = [str(file.absolute()) for file in paths_of(plain[name])]
+        for name in WINDOWS:
+            if isinstance(plain[name], timedelta):
+                plain[name] = f"{duration_seconds(plain[name])}s"
+        plain["store"] = None if self.store is None else str(Path(self.store).absolute())
         return {name: value for name, value in plain.items() if value not in (None, [])}
-
-
-def plain_number(name: str, number: Number) -> Decimal:
-    try:
-        amount = Decimal(str(number))
-    except InvalidOperation:
-        amount = Decimal("NaN")
-    if not amount.is_finite() or abs(amount.adjusted()) > 100:
-        raise InvalidInput(f"{name} must be a plain number such as 49.99, not {number!r}")
-    return amount

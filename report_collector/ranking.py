@@ -31,7 +31,7 @@ def corrected_totals(totals: Integers, impressions: Integers, cap: int, scale: f
         shifts = _shifts(corrected[rows] * (_CELLS_PER_SCALE / scale))
         corrected[rows] += np.rint(shifts * (scale / _CELLS_PER_SCALE)).astype(np.int64)
     # Each impression is one person's, and no person adds more than the cap.
-    return np.clip(corrected, 0, impressions * cap)
+    return np.clip(corrected, 0, np.minimum(impressions, 2**62 // cap) * cap)
 
 
 def _groups(impressions: Integers) -> list[NDArray[np.intp]]:

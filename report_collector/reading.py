@@ -10,6 +10,7 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from protos.errors import InvalidInput
+from report_collector.option_values import option
 
 File = str | PathLike[str]
 Files = File | Sequence[File]
@@ -38,8 +39,7 @@ class Reading:
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             if (given := getattr(self, name)) not in (None, *choices):
-                option = name.replace("_", "-")
-                raise InvalidInput(f"--{option} is one of {choices}, not {given!r}")
+                raise InvalidInput(f"{option(name)} is one of {choices}, not {given!r}")
         self.zone()
         self.headers_of("")
         try:

@@ -3,25 +3,27 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from decimal import Context, Decimal
+from decimal import Decimal
 from functools import cached_property
 
 import numpy as np
 
-from protos.answers import agreed_totals
+from protos.answers import agreed_totals, by_figure
 from protos.drops import reason_name
-from protos.epsilon import UNITS_PER_EPSILON, format_epsilon
+from protos.epsilon import format_epsilon
+from protos.errors import InvalidInput
+from protos.parameters import QueryParameters
 from protos.report_list import NAME_DTYPE, ReportList
 from protos.token import Labels
 from protos.v1 import collector_pb2 as pb
-from report_collector.noise import noise_margin
+from report_collector.lift import Lift
+from report_collector.measures import CAPPED
 from report_collector.prepare import Legend
-from report_collector.ranking import Floats, Integers, corrected_totals
+from report_collector.ranking import Floats, Integers
+from report_collector.totals import Measure
 
 MALFORMED = "malformed_token"
 SPENT_EPOCH = "spent_epoch"
-# Wide enough for any 64-bit total in any unit, whatever the caller's own context is.
-EXACT = Context(prec=60)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,37 +56,13 @@ class Cost:
 
 
 @dataclass(frozen=True, eq=False)
-class Measure:
-    """One noised total for each row, in steps of `unit`."""
-
-    name: str  # "value" or "count"
-    unit: Decimal
-    cap_steps: int
-    epsilon_units: int
-    totals: Integers
-
-    @cached_property
-    def margin_steps(self) -> int:
-        return noise_margin(self.cap_steps, self.epsilon_units)
-
-    @property
-    def interval(self) -> tuple[Integers, Integers]:
-        return self.totals - self.margin_steps, self.totals + self.margin_steps
-
-    def amount(self, steps: int) -> Decimal:
-        return EXACT.multiply(steps, self.unit)
-
-    def corrected(self, impressions: Integers) -> Integers:
-        scale = self.cap_steps * UNITS_PER_EPSILON / self.epsilon_units
-        if not self.margin_steps:  # next to no noise, so nothing to correct
-            return self.totals
-        return corrected_totals(self.totals, impressions, self.cap_steps, scale)
-
-
-@dataclass(frozen=True, eq=False)
 class Result:
     """Every column is in the order of the labels. `rows`, `cap`, `resolution` and `margin` speak
-    of the first measure."""
+    of the first measure.
+
+    `impressions` and `spend` have an entry for each breakdown of the sources. That is one for
+    each row, unless the triggers' columns divide it into `rows_a_source` rows.
+    """
 
     query_id: str
     site: str
@@ -101,18 +79,53 @@ class Result:
     cost: Cost
     finished: datetime = field(default_factory=lambda: datetime.now(UTC))
     asked: Mapping[str, object] = field(default_factory=dict)  # the query's options
+    trigger_columns: tuple[str, ...] = ()  # the last of `columns`
+    capped: Measure | None = None  # one total: the people who reached the first measure's cap
+    arm_sizes: tuple[int, int] | None = None  # of a lift study: control and test
 
     def breakdowns(self) -> Iterable[tuple[str, ...]]:
         return zip(*self.labels, strict=True) if self.columns else [()] * len(self.impressions)
 
+    @property
+    def source_columns(self) -> tuple[str, ...]:
+        return self.columns[: len(self.columns) - len(self.trigger_columns)]
+
+    @property
+    def rows_a_source(self) -> int:
+        return max(len(self.measures[0].totals), 1) // max(len(self.impressions), 1)
+
     @cached_property
     def rows(self) -> list[Row]:
-        first = self.measures[0]
-        amounts = (map(first.amount, part.tolist()) for part in (first.totals, *first.interval))
+        return self.rows_of(self.measure)
+
+    def rows_of(self, name: str) -> list[Row]:
+        """The rows of any one measure."""
+        by_name = {measure.name: measure for measure in self.measures}
+        if (found := by_name.get(name)) is None:
+            raise InvalidInput(f"this result measures {' and '.join(by_name)}, not {name!r}")
+        amounts = (map(found.amount, part.tolist()) for part in (found.totals, *found.interval))
         return [
             Row(dict(zip(self.columns, breakdown, strict=True)), *row)
             for breakdown, *row in zip(self.breakdowns(), *amounts, strict=True)
         ]
+
+    @property
+    def released(self) -> tuple[Measure, ...]:
+        """Every noised figure. Their parts of epsilon add up to the charge."""
+        return self.measures if self.capped is None else (*self.measures, self.capped)
+
+    @property
+    def reached_cap(self) -> Row | None:
+        """How many people reached the cap, if the query asked."""
+        if (capped := self.capped) is None:
+            return None
+        return Row({}, *(Decimal(part.item()) for part in (capped.totals, *capped.interval)))
+
+    @property
+    def lifts(self) -> list[Lift]:
+        """One for each measure of a lift study."""
+        sizes = self.arm_sizes
+        return [] if sizes is None else [Lift.of(measure, *sizes) for measure in self.measures]
 
     @property
     def measure(self) -> str:
@@ -124,12 +137,12 @@ class Result:
 
     @property
     def cap(self) -> Decimal:
-        return self.measures[0].amount(self.measures[0].cap_steps)
+        return self.measures[0].cap
 
     @property
     def margin(self) -> Decimal:
         """The noise is within this, either way, 95% of the time."""
-        return self.measures[0].amount(self.measures[0].margin_steps)
+        return self.measures[0].margin
 
     @property
     def dropped(self) -> dict[str, int]:
@@ -148,9 +161,9 @@ def combine(
     link_reused: bool,
 ) -> Result:
     parameters = legend.parameters
-    totals = agreed_totals(answers, origins, parameters.breakdowns)
-    name = "count" if legend.counts_triggers else "value"
-    measure = Measure(name, legend.unit, parameters.cap, parameters.epsilon_units, totals)
+    totals = agreed_totals(answers, origins, parameters.result_size)
+    measures = measures_of(legend, parameters, totals)
+    capped = measures.pop() if measures[-1].name == CAPPED else None
     drops = _helpers_drops(legend, answers[0].drops, origins)
     used = len(legend.reports) - sum(drop.sources + drop.triggers for drop in drops)
     drops += [Drop(SPENT_EPOCH, (), *skipped) for skipped in legend.skipped]
@@ -161,8 +174,11 @@ def combine(
         query_id=query_id,
         site=parameters.site,
         columns=legend.columns,
-        labels=legend.labels,
-        measures=(measure,),
+        labels=_row_labels(legend),
+        measures=tuple(measures),
+        trigger_columns=legend.columns[len(legend.labels) :],
+        capped=capped,
+        arm_sizes=legend.arm_sizes,
         impressions=np.array(legend.impressions, np.int64),
         spend=None if legend.costs is None else np.array(legend.costs, np.float64),
         epsilon=Decimal(format_epsilon(parameters.epsilon_units)),
@@ -179,6 +195,28 @@ def combine(
             rounds=max(cost.rounds for cost in costs),
         ),
     )
+
+
+def measures_of(legend: Legend, parameters: QueryParameters, totals: Integers) -> list[Measure]:
+    """The helpers' figures in the user's words and units."""
+    measures, split = [], by_figure(totals, parameters)
+    for figure in parameters.figures:
+        is_first = figure.name == "value"
+        name, unit = (legend.first_measure, legend.unit) if is_first else (figure.name, Decimal(1))
+        parts = 1 if figure.name == CAPPED else parameters.denominator
+        cap = figure.sensitivity // parts
+        measures.append(Measure(name, unit, cap, figure.epsilon_units, split[figure.name], parts))
+    return measures
+
+
+def _row_labels(legend: Legend) -> list[list[str]]:
+    if not legend.trigger_labels:
+        return legend.labels
+    each = range(legend.parameters.trigger_breakdowns)
+    return [
+        *([label for label in column for _ in each] for column in legend.labels),
+        *(column * legend.parameters.breakdowns for column in legend.trigger_labels),
+    ]
 
 
 def _helpers_drops(legend: Legend, claims: Sequence[pb.Drop], origins: Sequence[str]) -> list[Drop]:

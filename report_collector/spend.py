@@ -42,9 +42,11 @@ class Spend:
 
     def added_to(self, result: Result, progress: Progress | None = None) -> Result:
         """The result with this spend, in place of any other. `progress` hears of mismatches."""
-        if self.columns != result.columns:
-            raise InvalidInput(f"this spend is by {self.columns}, the result by {result.columns}")
-        rows = list(result.breakdowns())
+        if result.arm_sizes is not None:
+            raise InvalidInput("--spend doesn't go with a lift study")
+        if self.columns != (by := result.source_columns):
+            raise InvalidInput(f"this spend is by {self.columns}, the result's sources by {by}")
+        rows = [row[: len(by)] for row in list(result.breakdowns())[:: result.rows_a_source]]
         spend = np.array([self.amounts.get(labels, np.nan) for labels in rows], np.float64)
         unknown = [rows[row] for row in np.flatnonzero(np.isnan(spend)).tolist()]
         for mismatches, what in (

@@ -19,6 +19,7 @@ app = typer.Typer(
 app.command()(trying.demo)
 app.command()(planning.plan)
 app.command()(queries.query)
+app.command()(queries.lift)
 app.command()(results.result)
 app.command()(results.results)
 app.command()(queries.status)

@@ -12,11 +12,11 @@ from report_collector.cli.common import (
     open_collector,
     terminal_progress,
 )
-from report_collector.cli.query_options import Given, check_needed, query_options, with_options
+from report_collector.cli.query_options import Given, all_options, check_needed, with_options
 from report_collector.cli.saved_queries import Save, Saved, save_query, with_saved
 
 
-@with_options(query_options)
+@with_options(all_options)
 def plan(
     config: Config,
     given: Given,
@@ -50,5 +50,4 @@ def plan(
         )
     (write_plan_json if output_format == "json" else write_plan)(made, sys.stdout)
     if save:
-        first = made.advice.settings[0]
-        save_query(save, given | {"cap": f"{first.cap:f}", "epsilon": f"{first.epsilon:f}"})
+        save_query(save, given | made.chosen)

@@ -1,6 +1,7 @@
 """Running a query, and following it afterwards."""
 
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -17,13 +18,24 @@ from report_collector.cli.common import (
     open_collector,
     terminal_progress,
 )
-from report_collector.cli.query_options import Given, query_from, query_options, with_options
+from report_collector.cli.query_options import (
+    Given,
+    lift_options,
+    query_from,
+    query_options,
+    with_options,
+)
 from report_collector.cli.results import SpendFile, print_result, read_spend
 from report_collector.cli.saved_queries import Save, Saved, save_query, with_saved
 from report_collector.progress import TerminalProgress
 
 if TYPE_CHECKING:
-    from report_collector import Status
+    from report_collector import Result, Spend, Status
+
+
+Resume = Annotated[
+    str | None, Option(metavar="ID", help="Take up an earlier query at no further charge.")
+]
 
 
 @with_options(query_options)
@@ -32,30 +44,57 @@ def query(
     given: Given,
     saved: Saved = None,
     save: Save = None,
-    resume: Annotated[
-        str | None, Option(metavar="ID", help="Take up an earlier query at no further charge.")
-    ] = None,
+    resume: Resume = None,
     spend: SpendFile = None,
     timeout: Timeout = None,
     output_format: ResultAs = Format.table,
 ) -> None:
-    """Credit each conversion to the last ad before it, and print the noised totals."""
+    """Credit each conversion to the ads before it, and print the noised totals."""
+    print_result(
+        *_run(config, with_saved(saved, given), save, resume, timeout, spend), output_format
+    )
+
+
+@with_options(lift_options)
+def lift(
+    config: Config,
+    given: Given,
+    saved: Saved = None,
+    save: Save = None,
+    resume: Resume = None,
+    timeout: Timeout = None,
+    output_format: ResultAs = Format.table,
+) -> None:
+    """Compare the arms of a randomised experiment, and print what the ads caused."""
     given = with_saved(saved, given)
+    print_result(*_run(config, given, save, resume, timeout, lift=True), output_format)
+
+
+def _run(
+    config: Path,
+    given: Given,
+    save: Path | None,
+    resume: str | None,
+    timeout: str | None,
+    spend: Path | None = None,
+    *,
+    lift: bool = False,
+) -> tuple["Result", "Spend | None"]:
     with terminal_progress() as progress:
-        if resume is None:
-            asked = query_from(given)
-            if spend and asked.cost_column:
-                raise InvalidInput("give either --spend or --cost-column")
-            costs = read_spend(spend, asked.breakdown_columns, asked)  # before any budget is spent
-            if save:
-                save_query(save, given)
-            result = open_collector(config).run(asked, progress, timeout=timeout)
-        elif given or save:
-            raise InvalidInput("a query can't be changed: --resume takes none of its options")
-        else:
+        if resume is not None:
+            if given or save:
+                raise InvalidInput("a query can't be changed: --resume takes none of its options")
             result = open_collector(config).resume(resume, progress, timeout=timeout)
-            costs = read_spend(spend, result.columns, None)
-    print_result(result, costs, output_format)
+            return result, read_spend(spend, result.source_columns, None)
+        asked = query_from(given, lift=lift)
+        if spend and asked.is_lift:
+            raise InvalidInput("--spend doesn't go with a lift study")
+        if spend and asked.cost_column:
+            raise InvalidInput("give either --spend or --cost-column")
+        costs = read_spend(spend, asked.breakdown_columns, asked)  # before any budget is spent
+        if save:
+            save_query(save, given)
+        return open_collector(config).run(asked, progress, timeout=timeout), costs
 
 
 def status(

@@ -45,7 +45,9 @@ def result(
 
     with terminal_progress() as progress:
         fetched = open_collector(config).result(query_id, progress, timeout=timeout)
-    print_result(fetched, read_spend(spend, fetched.columns, Reading(**given)), output_format)
+    print_result(
+        fetched, read_spend(spend, fetched.source_columns, Reading(**given)), output_format
+    )
 
 
 def results(config: Config, output_format: ListAs = ListFormat.table) -> None:
@@ -66,9 +68,12 @@ def read_spend(path: Path | None, by: Sequence[str], reading: "Reading | None") 
 
 def print_result(result: "Result", spend: "Spend | None", output_format: Format) -> None:
     from report_collector.output import WRITERS, write_summary
+    from report_collector.summaries import capped_text
 
     if spend is not None:
         result = spend.added_to(result, TerminalProgress())
     WRITERS[output_format](result, sys.stdout)
     sys.stdout.flush()
+    if output_format == Format.csv and result.capped:  # it belongs to no row
+        print(capped_text(result), file=sys.stderr)
     write_summary(result, sys.stderr)

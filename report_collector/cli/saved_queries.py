@@ -12,7 +12,7 @@ from typer import Option
 from protos.errors import InvalidInput
 from protos.private_files import write_private
 from protos.toml_files import load_toml, toml_text
-from report_collector.cli.query_options import Given, query_options
+from report_collector.cli.query_options import Given, all_options
 
 FORMAT_VERSION = 1
 _KIND = "saved query"
@@ -58,8 +58,8 @@ def _is_saved_query(path: Path) -> bool:
 
 def _option_named(key: str, path: Path) -> str:
     name = {"column": "columns"}.get(key, key.replace("-", "_"))
-    if name not in query_options:
-        hints = [f"; did you mean {near}?" for near in get_close_matches(name, query_options, 1)]
+    if name not in all_options:
+        hints = [f"; did you mean {near}?" for near in get_close_matches(name, all_options, 1)]
         raise InvalidInput(f"{path}: a query has no option {key!r}{''.join(hints)}")
     return name
 
@@ -72,7 +72,7 @@ def _typed(name: str, value: Any, path: Path) -> Any:
             raise InvalidInput(f"{path}: {name} must be text or a number")
         return item.isoformat() if isinstance(item, date) else str(item)
 
-    kind = get_args(query_options[name])[0]
+    kind = get_args(all_options[name])[0]
     if kind == bool | None:
         if not isinstance(value, bool):
             raise InvalidInput(f"{path}: {name} must be true or false, without quotes")
@@ -85,6 +85,6 @@ def _typed(name: str, value: Any, path: Path) -> Any:
 def _with_paths(given: Given, change: Callable[[str], str]) -> Given:
     changed = dict(given)
     for name, value in given.items():
-        if get_args(query_options[name])[1].metavar in ("FILE", "DIR"):
+        if get_args(all_options[name])[1].metavar in ("FILE", "DIR"):
             changed[name] = list(map(change, value)) if isinstance(value, list) else change(value)
     return changed

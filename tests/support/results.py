@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import numpy as np
 
-from report_collector.result import Cost, Drop, Measure, Result
+from report_collector import Cost, Drop, Measure, Result
 
 HOSTILE_LABELS = [
     "007",
