@@ -8,7 +8,6 @@ import psutil
 
 from benchmarks.query_run import peak_mb
 from benchmarks.workload import Workload
-from protos.payload import split_payload
 from report_collector import Query
 from report_collector.database import scratch_database
 from report_collector.prepare import read_and_prepare
@@ -23,5 +22,5 @@ def reading_cost(workload: Workload) -> tuple[float, float]:
 def _read(query: Query) -> tuple[float, float]:
     started = time.perf_counter()
     with scratch_database() as database:
-        split_payload(read_and_prepare(database, query).payload)
+        read_and_prepare(database, query)
     return time.perf_counter() - started, peak_mb(psutil.Process()) / 1000

@@ -26,24 +26,32 @@ Margin = Callable[[int, int], Decimal | int]
 
 
 class TokenTotals:
-    """The sum of each token's triggers."""
+    """The sum of each token's triggers. With `tokens`, each sum stands for that many."""
 
-    def __init__(self, totals: NDArray[np.float64], rows: int) -> None:
-        self._ascending = np.sort(totals[totals > 0])
-        self._sum_from = np.append(np.cumsum(self._ascending[::-1])[::-1], 0)
+    def __init__(
+        self, totals: NDArray[np.float64], rows: int, tokens: NDArray[np.int64] | None = None
+    ) -> None:
+        order = np.argsort(totals)[np.count_nonzero(totals <= 0) :]
+        self._ascending = totals[order]
+        counts = np.ones(len(order), np.int64) if tokens is None else tokens[order]
+        self._sum_from, self._tokens_from = (
+            np.append(np.cumsum(terms[::-1])[::-1], 0)
+            for terms in (self._ascending * counts, counts)
+        )
         self.rows = max(rows, 1)
         self.total = float(self._sum_from[0])
 
     def cut(self, cap: int) -> float:
         first = int(np.searchsorted(self._ascending, cap))
-        return float(self._sum_from[first] - cap * (len(self._ascending) - first))
+        return float(self._sum_from[first] - cap * int(self._tokens_from[first]))
 
     def sensible_caps(self, smallest: int) -> list[int]:
         """Multiples of `smallest` with two significant digits, since helpers see the cap: from
         the first that leaves half the tokens whole to the first that leaves all."""
         if not self.total:
             return [smallest]
-        median, largest = self._ascending[(len(self._ascending) - 1) // 2], self._ascending[-1]
+        middle = np.count_nonzero(self._tokens_from > self._tokens_from[0] // 2) - 1
+        median, largest = self._ascending[middle], self._ascending[-1]
         caps = sorted(
             {smallest * digits * 10**power for digits in range(1, 100) for power in range(9)}
         )

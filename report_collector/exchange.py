@@ -2,21 +2,23 @@
 
 import time
 from dataclasses import dataclass
+from functools import partial
 
-import numpy as np
 from google.protobuf.message import DecodeError
-from numpy.typing import NDArray
 
-from protos.errors import HelperUnavailable, VerificationFailed, error_of_kind
+from protos.errors import HelperUnavailable, UploadAgain, VerificationFailed, error_of_kind
 from protos.parameters import check_limit
-from protos.payload import EXPLICIT_SHARE, shares_held, split_payload
+from protos.payload import EXPLICIT_SHARE, shares_held
 from protos.rpc import CHUNK_BYTES
 from protos.v1 import collector_pb2 as pb
+from report_collector.array_file import ArrayFile
 from report_collector.helpers import BULK_CALL_SECONDS, QUICK_CALL_SECONDS, Helper, Helpers
 from report_collector.inquiries import ask_to_cancel
-from report_collector.prepare import Legend, Prepared
+from report_collector.legend import Legend
 from report_collector.progress import Progress
-from report_collector.sending import missing_tokens, send_tokens
+from report_collector.sending import send_missing
+from report_collector.token_table import TokenTable
+from report_collector.upload import Upload
 
 _STATUS_WAIT_SECONDS = 5
 # Helpers settle a release that was cut off within a second or so of all being up.
@@ -33,34 +35,36 @@ class Exchange:
     # Set once a helper has said that the query is over, as opposed to not answering.
     ended: bool = False
 
-    def upload(self, network_id: str, prepared: Prepared, *, reuse_link: bool) -> bool:
-        """Give all three helpers what they need. Returns whether they reuse a link table."""
-        report_list = prepared.report_list
+    def create(self, network_id: str, upload: Upload) -> str:
+        """Open the query, unless it is open. Returns a link table that all three have, or ''."""
         request = pb.CreateQueryRequest(
             query_id=self.query_id,
             network_id=network_id,
-            parameters=prepared.legend.parameters.to_proto(),
-            groups=report_list.groups,
-            list_digest=report_list.digest(),
+            parameters=upload.legend.parameters.to_proto(),
+            groups=upload.legend.groups,
+            list_digest=upload.list_digest,
         )
         check_limit("sites and epochs (bytes of their labels)", request.ByteSize(), CHUNK_BYTES)
         self.progress.stage("upload", 0)
         links = self.helpers.each(lambda h: h.call(h.stub.CreateQuery, request).link_id)
-        link_id = links[0] if reuse_link and len(set(links)) == 1 else ""
+        return str(links[0]) if len(set(links)) == 1 else ""
+
+    def upload(self, upload: Upload, link_id: str, *, resumed: bool) -> None:
+        """Give each helper what it still lacks."""
         if link_id:
             self.progress.note("The helpers have linked these reports before, and reuse that work.")
-        first, second, explicit = split_payload(prepared.payload)
-        seeds = (first, second, b"")
+        seeds = (*upload.seeds, b"")
 
         def upload_to(helper: Helper) -> None:
+            if resumed and self._has_all(helper):
+                return
             if not link_id:
-                self._send_part(helper, pb.PART_TOKEN_NAMES, report_list.names)
-                self._send_part(helper, pb.PART_REPORTS, report_list.reports)
+                self._send_tokens(helper, upload.tokens)
+                self._send_part(helper, pb.PART_TOKEN_NAMES, upload.tokens.names, resumed)
+                self._send_part(helper, pb.PART_REPORTS, upload.legend.reports, resumed)
             left, right = shares_held(helper.position)
             if EXPLICIT_SHARE in (left, right):
-                self._send_part(helper, pb.PART_PAYLOAD_SHARE, explicit)
-            if not link_id:
-                self._send_tokens(helper, prepared)
+                self._send_part(helper, pb.PART_PAYLOAD_SHARE, upload.share, resumed)
             whole = pb.SubmitQueryRequest(
                 query_id=self.query_id,
                 link_id=link_id,
@@ -70,7 +74,6 @@ class Exchange:
             self._check(helper, helper.call(helper.stub.SubmitQuery, whole, BULK_CALL_SECONDS))
 
         self.helpers.each(upload_to)
-        return bool(link_id)
 
     def finish(self, legend: Legend) -> list[pb.QueryResult]:
         """Start the query unless it has started, and wait for the three answers."""
@@ -93,21 +96,41 @@ class Exchange:
         """Ask all three to drop the query. True if each confirms that it cost nothing."""
         return ask_to_cancel(self.helpers, self.query_id, self.query_id).ended_free
 
-    def _send_part(
-        self, helper: Helper, part: pb.Part.ValueType, array: NDArray[np.generic]
-    ) -> None:
-        data = array.reshape(-1).view(np.uint8)
-        for offset in range(0, len(data), CHUNK_BYTES):
-            piece = data[offset : offset + CHUNK_BYTES].tobytes()
-            request = pb.UploadRequest(query_id=self.query_id, part=part, offset=offset, data=piece)
-            helper.call(helper.stub.Upload, request, BULK_CALL_SECONDS)
+    def _has_all(self, helper: Helper) -> bool:
+        status = helper.call(helper.stub.GetStatus, pb.GetStatusRequest(query_id=self.query_id))
+        if status.state in _ENDED_WITHOUT_RESULT:
+            raise UploadAgain(f"{helper.card.origin} has dropped the unfinished upload")
+        return bool(status.state != pb.STATE_UPLOADING)
 
-    def _send_tokens(self, helper: Helper, prepared: Prepared) -> None:
-        missing = missing_tokens(helper, prepared.tokens)
-        total, opened = int(missing.sum()), 0
-        for count in send_tokens(helper, prepared.tokens, missing, self.query_id):
-            opened += count
-            self._report(helper, "decrypt", opened / total)
+    def _send_part(
+        self, helper: Helper, part: pb.Part.ValueType, array: ArrayFile, resumed: bool
+    ) -> None:
+        file = array.as_bytes()
+        size = len(file)
+
+        def send(offset: int, data: bytes) -> int:
+            request = pb.UploadRequest(query_id=self.query_id, part=part, offset=offset, data=data)
+            return int(helper.call_once(helper.stub.Upload, request, BULK_CALL_SECONDS).received)
+
+        def piece_from(offset: int) -> int:
+            if offset >= size:
+                return size
+            data = file.read(offset, CHUNK_BYTES).tobytes()
+            send(offset, data)
+            return offset + len(data)
+
+        def piece_from_what_is_held() -> int:
+            # A piece may have come though its answer didn't, and a crash may have lost some.
+            return piece_from(send(0, b""))
+
+        done = 0
+        while done < size:
+            first = piece_from_what_is_held if resumed and not done else partial(piece_from, done)
+            done = helper.persist(first, piece_from_what_is_held)
+
+    def _send_tokens(self, helper: Helper, tokens: TokenTable) -> None:
+        for step in send_missing(helper, tokens, self.query_id):
+            self._report(helper, "decrypt", step.fraction)
 
     def _wait(self, helper: Helper) -> None:
         status, settled_by = pb.QueryStatus(), float("inf")

@@ -61,21 +61,26 @@ class Helper:
         (answer,) = self.call_each(method, [request], timeout)
         return answer
 
-    def call_each(
-        self, method: Any, requests: Iterable[Any], timeout: float, *, retry: bool = True
-    ) -> Iterator[Any]:
-        """Answers in order, with a few calls in flight to hide the round trips."""
+    def call_once(self, method: Any, request: Any, timeout: float) -> Any:
+        return self._finish(self._begin(method.future(request, timeout=timeout)))
 
-        def start(request: Any) -> Any:
-            return self._begin(method.future(request, timeout=timeout))
+    def call_each(
+        self,
+        method: Any,
+        requests: Iterable[Any],
+        timeout: float,
+        repeat: Callable[[Any], Any] | None = None,
+    ) -> Iterator[Any]:
+        """Answers in order, with a few calls in flight to hide the round trips. A request whose
+        connection is lost goes to `repeat`, or else is sent again as it is."""
+        again = repeat or partial(self.call_once, method, timeout=timeout)
 
         def answer(request: Any, call: Any) -> Any:
-            first = partial(self._finish, call)
-            return self._persist(first, lambda: self._finish(start(request))) if retry else first()
+            return self.persist(partial(self._finish, call), partial(again, request))
 
         pending: deque[tuple[Any, Any]] = deque()
         for request in requests:
-            pending.append((request, start(request)))
+            pending.append((request, self._begin(method.future(request, timeout=timeout))))
             if len(pending) == _CALLS_IN_FLIGHT:
                 yield answer(*pending.popleft())
         while pending:
@@ -94,7 +99,7 @@ class Helper:
                         break
             return bytes(data)
 
-        return self._persist(read, read)
+        return self.persist(read, read)
 
     def abandon_calls(self) -> None:
         """End this helper's calls, present and future, until `accept_calls`."""
@@ -106,7 +111,7 @@ class Helper:
         self._calls.clear()
         self._abandoned.clear()
 
-    def _persist(self, first: Callable[[], Answer], again: Callable[[], Answer]) -> Answer:
+    def persist(self, first: Callable[[], Answer], again: Callable[[], Answer]) -> Answer:
         """Every call may be repeated, so a lost connection need not cost the query."""
         attempt, give_up = first, float("inf")
         while True:

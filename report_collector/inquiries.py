@@ -116,7 +116,7 @@ def _status(helper: Helper, method: Any, request: Any) -> HelperStatus:
     """One helper that is down must not hide what the others have to say."""
     origin = helper.card.origin
     try:
-        (status,) = helper.call_each(method, [request], _ANSWER_SECONDS, retry=False)
+        status = helper.call_once(method, request, _ANSWER_SECONDS)
     except UnknownQuery:
         return HelperStatus(origin, "unknown")
     except IpaError as error:

@@ -1,7 +1,8 @@
 """What the collector notes about each query, so that a run that is cut off can be taken up.
 
-A query's folder holds `query.json` from the moment it has an id, and `legend.npz` from just
-before it is started. So a query without a legend has cost nothing, and can be run again.
+A query's folder holds `query.json` from the moment it has an id, `upload/` until the helpers have
+all of it, and `legend` from just before it is started. So a query without a legend has cost
+nothing, and can be run again. The legend is a line of JSON, and then the report list.
 """
 
 import json
@@ -10,25 +11,25 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from decimal import Decimal
-from io import BytesIO
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from filelock import FileLock, Timeout
 
 from protos.errors import IncompatibleVersion, InvalidInput, UnknownQuery
-from protos.parameters import QueryParameters
-from protos.private_files import private_directory, write_private
-from protos.v1.collector_pb2 import TokenGroup
-from report_collector.prepare import Legend
+from protos.private_files import private_directory, replacing_privately, write_private
+from protos.report_list import REPORT_DTYPE
+from report_collector.array_file import ArrayFile
+from report_collector.legend import Legend
 from report_collector.query import Query
+from report_collector.upload import Upload
 
 FORMAT_VERSION = 1
 # As long as the helpers keep a result.
 KEEP_SECONDS = 30 * 86_400
+# As long as the helpers keep an unfinished upload, by default.
+KEEP_UPLOAD_SECONDS = 6 * 3600
 _ID = re.compile(r"[0-9a-f]{32}")
 
 
@@ -44,7 +45,19 @@ class Started:
 class Entry:
     def __init__(self, folder: Path) -> None:
         self._note = folder / "query.json"
-        self._legend = folder / "legend.npz"
+        self._legend = folder / "legend"
+        self.upload_folder = folder / "upload"
+
+    def empty_upload_folder(self) -> Path:
+        self.remove_upload()
+        return private_directory(self.upload_folder)
+
+    def remove_upload(self) -> None:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self.upload_folder)
+
+    def upload_can_go_on(self) -> bool:
+        return Upload.is_kept(self.upload_folder) and not self._legend.exists()
 
     def record_attempt(self, attempt_id: str, query: Query) -> None:
         """Call only when no earlier attempt can have a result."""
@@ -68,42 +81,27 @@ class Entry:
     def asked(self) -> dict[str, Any]:
         return dict(self._read_note()["query"])
 
-    def record_start(self, legend: Legend, link_reused: bool) -> None:
-        fields = vars(legend) | {
-            "parameters": legend.parameters.model_dump(),
-            "unit": str(legend.unit),
-            "groups": [[g.labels, g.tokens, g.sources, g.triggers] for g in legend.groups],
-            "link_reused": link_reused,
-        }
-        del fields["reports"]
-        archive = BytesIO()
-        np.savez(archive, reports=legend.reports, fields=np.void(json.dumps(fields).encode()))
-        write_private(self._legend, archive.getvalue())
+    def record_start(self, legend: Legend, link_reused: bool) -> Started:
+        line = json.dumps({"legend": legend.to_fields(), "link_reused": link_reused}).encode()
+        with (
+            replacing_privately(self._legend) as draft,
+            draft.open("wb") as file,
+            legend.reports.path.open("rb") as reports,
+        ):
+            file.write(line + b"\n")
+            shutil.copyfileobj(reports, file)
+        self.remove_upload()
+        moved = ArrayFile(self._legend, REPORT_DTYPE, len(line) + 1)
+        return Started(self.attempt_id(), replace(legend, reports=moved), link_reused)
 
     def started(self) -> Started | None:
         attempt_id = self.attempt_id()
         if not self._legend.exists():
             return None
-        with np.load(self._legend) as archive:
-            fields, reports = json.loads(archive["fields"].tobytes()), archive["reports"]
-        legend = Legend(
-            parameters=QueryParameters.checked(fields["parameters"], str(self._legend)),
-            unit=Decimal(fields["unit"]),
-            first_measure=fields["first_measure"],
-            columns=tuple(fields["columns"]),
-            labels=fields["labels"],
-            trigger_labels=fields["trigger_labels"],
-            arm_sizes=fields["arm_sizes"] and tuple(fields["arm_sizes"]),
-            malformed=tuple(fields["malformed"]),
-            groups=[
-                TokenGroup(labels=labels, tokens=tokens, sources=sources, triggers=triggers)
-                for labels, tokens, sources, triggers in fields["groups"]
-            ],
-            reports=reports,
-            impressions=fields["impressions"],
-            costs=fields["costs"],
-            skipped=[tuple(drop) for drop in fields["skipped"]],
-        )
+        with self._legend.open("rb") as file:
+            line = file.readline()
+        fields, reports = json.loads(line), ArrayFile(self._legend, REPORT_DTYPE, len(line))
+        legend = Legend.from_fields(fields["legend"], reports)
         return Started(attempt_id, legend, fields["link_reused"])
 
     def _read_note(self) -> Any:
@@ -126,8 +124,18 @@ class Journal:
     @contextmanager
     def new(self, query_id: str) -> Iterator[Entry]:
         self._forget_old()
-        with self._hold(private_directory(self._directory / query_id)) as entry:
-            yield entry
+        folder = private_directory(self._directory / query_id)
+        try:
+            with self._hold(folder) as entry:
+                yield entry
+        finally:
+            if not (folder / "query.json").exists():  # its files were refused
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def abandon_upload(self, query_id: str) -> None:
+        """Unless a process is still at work on it, which will tidy up by itself."""
+        with suppress(InvalidInput, UnknownQuery), self.existing(query_id) as entry:
+            entry.remove_upload()
 
     def recent_ids(self, count: int) -> list[str]:
         notes = sorted(self._directory.glob("*/query.json"), key=lambda note: -note.stat().st_mtime)
@@ -166,14 +174,28 @@ class Journal:
             held = FileLock(folder / "lock").acquire(blocking=False)
         except Timeout:
             raise InvalidInput(f"another process is still running query {folder.name}") from None
+        entry = Entry(folder)
         with held:
-            yield Entry(folder)
+            try:
+                yield entry
+            finally:
+                if not entry.upload_can_go_on():
+                    entry.remove_upload()
 
     def _forget_old(self) -> None:
         for folder in private_directory(self._directory).iterdir():
-            with suppress(FileNotFoundError):  # another process may be doing the same
-                if (
-                    _ID.fullmatch(folder.name)
-                    and time.time() - folder.stat().st_mtime > KEEP_SECONDS
-                ):
+            if not _ID.fullmatch(folder.name):
+                continue
+            # Another process may be doing the same, or be at work on the query.
+            with suppress(FileNotFoundError, InvalidInput):
+                if _age(folder) > KEEP_SECONDS:
                     shutil.rmtree(folder)
+                    continue
+                entry = Entry(folder)
+                if _age(entry.upload_folder) > KEEP_UPLOAD_SECONDS or not entry.upload_can_go_on():
+                    with self._hold(folder):
+                        entry.remove_upload()
+
+
+def _age(path: Path) -> float:
+    return time.time() - path.stat().st_mtime

@@ -4,8 +4,7 @@ Field widths follow from the query alone, so they tell the helpers nothing about
 one exception is a span of more than 2^23 seconds (97 days), which widens the times.
 """
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,20 +14,31 @@ from protos.keystream import Words
 from protos.parameters import MAX_AMOUNT, MAX_CONSTRAINTS, QueryParameters, check_limit
 from protos.payload import PayloadLayout
 from protos.sites import registrable_domain
+from report_collector.database import Columns
 from report_collector.models import MAX_SECONDS
 from report_collector.query import Query
 
 MIN_TIME_BITS = 23
 
-Columns = Mapping[str, NDArray[Any]]
 
+class Clock(NamedTuple):
+    """How the payload counts time.
 
-class Times(NamedTuple):
-    """Counted from the earliest report."""
+    To the helpers a trigger of no value is still a conversion. So where they count those, a
+    trigger that a filter excludes gets a spare time of its own, after every expiry.
+    """
 
+    origin: int  # the earliest report's second
     bits: int
-    times: Words
-    expiries: Words
+    spare: int
+
+    @classmethod
+    def of(cls, query: Query, earliest: int, latest: int) -> Self:
+        spare = int(query.counts_beside_values)
+        if query.click_and_view_seconds == (None, None):
+            return cls(earliest, spare, spare)
+        check_limit("time span (in seconds)", latest - earliest, MAX_SECONDS - spare)
+        return cls(earliest, max(MIN_TIME_BITS, (latest - earliest + spare).bit_length()), spare)
 
 
 def asked_parameters(query: Query) -> dict[str, Any]:
@@ -49,47 +59,35 @@ def asked_parameters(query: Query) -> dict[str, Any]:
     } | {f"{name}_epsilon_units": part for name, part in further}
 
 
-def times_of(query: Query, rows: Columns) -> Times:
-    """To the helpers a trigger of no value is still a conversion. So where they count those, a
-    trigger that a filter excludes gets a time of its own, after every expiry."""
-    seconds, spare = rows["second"], int(query.counts_beside_values)
+def _times(query: Query, clock: Clock, rows: Columns) -> tuple[Words, Words]:
+    """Each report's time and expiry."""
     click, view = query.click_and_view_seconds
-    unlimited = click is None and view is None
-    times = expiries = np.broadcast_to(np.uint64(0), len(seconds))
-    bits = spare if unlimited else MIN_TIME_BITS
-    if len(seconds) and not unlimited:
-        times = (seconds - seconds.min()).view(np.uint64)
-        span = int(times.max())
-        check_limit("time span (in seconds)", span, MAX_SECONDS - spare)
-        bits = max(bits, (span + spare).bit_length())
+    times = expiries = np.broadcast_to(np.uint64(0), len(rows["second"]))
+    if (click, view) != (None, None):
+        times = (rows["second"] - clock.origin).view(np.uint64)
         for_clicks, for_views = (np.uint64(MAX_SECONDS if w is None else w) for w in (click, view))
         windows = np.where(rows["click"], for_clicks, for_views) if query.kind else for_views
         # No trigger is later than the largest time, so a clamped expiry admits the same ones.
-        expiries = np.minimum(times + windows, np.uint64(2**bits - 1 - spare))
-    if spare:
-        times = np.where(rows["active"], times, np.uint64(2**bits - 1))
-    return Times(bits, times, expiries)
+        expiries = np.minimum(times + windows, np.uint64(2**clock.bits - 1 - clock.spare))
+    if clock.spare:
+        times = np.where(rows["active"], times, np.uint64(2**clock.bits - 1))
+    return times, expiries
 
 
-def pack(
-    query: Query,
-    parameters: QueryParameters,
-    is_trigger: NDArray[np.bool_],
-    rows: Columns,
-    times: Times,
-) -> Words:
+def pack(query: Query, parameters: QueryParameters, clock: Clock, rows: Columns) -> Words:
     def words(**columns: str) -> dict[str, Words]:
         return {
             field: rows[name].astype(np.uint64) for field, name in columns.items() if name in rows
         }
 
+    times, expiries = _times(query, clock, rows)
     both = words(constraint="constraint_key")
     source = words(breakdown="breakdown_key", active="active", click="click")
     trigger = words(breakdown="trigger_key") | {"value": _values(query, rows["steps"])}
     return PayloadLayout.of(parameters).pack(
-        is_trigger,
-        source=both | source | {"expiry": times.expiries},
-        trigger=both | trigger | {"time": times.times},
+        (rows["report"] & 1).astype(np.bool_),
+        source=both | source | {"expiry": expiries},
+        trigger=both | trigger | {"time": times},
     )
 
 

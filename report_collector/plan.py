@@ -26,20 +26,20 @@ from protos.errors import (
     VerificationFailed,
 )
 from protos.parameters import MAX_AMOUNT, QueryParameters
-from protos.payload import PayloadLayout, read_field
 from protos.sites import registrable_domain
 from protos.token import Labels
 from protos.v1 import collector_pb2 as pb
 from report_collector import cost_model
 from report_collector.advice import Advice, TokenTotals, advise, parse_target
-from report_collector.database import scratch_database
+from report_collector.database import Database, one_row, scratch_database
 from report_collector.helpers import Helpers
 from report_collector.inquiries import Budget, ask_budget
+from report_collector.legend import Legend
 from report_collector.measures import CAP_FIELDS, MeasureOptions
 from report_collector.noise import noise_margin
 from report_collector.option_values import Number, plain_number
 from report_collector.payloads import asked_parameters
-from report_collector.prepare import Legend, Prepared, drops_left, read_and_prepare
+from report_collector.prepare import drops_left, read_and_prepare
 from report_collector.progress import Progress
 from report_collector.query import DEFAULT_RESOLUTION, Query
 from report_collector.result import MALFORMED, SPENT_EPOCH, measures_of
@@ -117,33 +117,37 @@ def make_plan(
         uncut: dict[str, Any] = {cap_field: MAX_AMOUNT * query.coarsening * query.step}
         widest = replace(widest, **uncut)
     with scratch_database() as database:
-        prepared = read_and_prepare(database, widest, progress)
-    legend = prepared.legend
-    labels = [Labels.parse(group.labels) for group in legend.groups]
-    request = pb.CreateQueryRequest(
-        network_id=network_id,
-        parameters=legend.parameters.to_proto(),
-        groups=legend.groups,
-        list_digest=prepared.report_list.digest(),
-    )
-    fates = _fates(_check(helpers, request), len(labels))
-
-    skipped: set[int] = set()
-    if query.skip_spent_epochs:
-        skipped = spent_epochs(budgets, options.get("epsilon", format_epsilon(1)))
-        fates = [
-            SPENT_EPOCH if g.epoch in skipped else f for g, f in zip(labels, fates, strict=True)
-        ]
-    epochs = {group.epoch for group, fate in zip(labels, fates, strict=True) if fate is None}
+        upload = read_and_prepare(database, widest, progress)
+        legend = upload.legend
+        labels = upload.tokens.labels
+        request = pb.CreateQueryRequest(
+            network_id=network_id,
+            parameters=legend.parameters.to_proto(),
+            groups=legend.groups,
+            list_digest=upload.list_digest,
+        )
+        fates = _fates(_check(helpers, request), len(labels))
+        skipped: set[int] = set()
+        if query.skip_spent_epochs:
+            skipped = spent_epochs(budgets, options.get("epsilon", format_epsilon(1)))
+            fates = [
+                SPENT_EPOCH if g.epoch in skipped else f for g, f in zip(labels, fates, strict=True)
+            ]
+        used = [group for group, fate in zip(labels, fates, strict=True) if fate is None]
+        token_totals = _token_totals(database, widest, used, legend.parameters.rows)
+        (span,) = one_row(
+            database, "SELECT max(second) - min(second) FROM events JOIN token_numbers USING (key)"
+        )
+    epochs = {group.epoch for group in used}
     charged = [budget for budget in budgets if budget.epoch in epochs]
 
     recurring = None
     if period:
-        reach = _lookback(query, prepared, epochs) if reach is None else reach
+        reach = _lookback(query, span or 0, epochs) if reach is None else reach
         counted = [b for b in budgets[:-1] if b.epoch not in skipped] + budgets[-1:]
         recurring = recurrence(counted, period, reach, time.time())
     advice = advise(
-        _token_totals(prepared, fates),
+        token_totals,
         unit=legend.unit,
         smallest_cap=max(int(1 / legend.unit), 1) if legend.first_measure == "count" else 1,
         cap=query.cap_steps // query.coarsening if cap_field in (None, *options) else None,
@@ -277,25 +281,29 @@ def _reports(
     return rows + [Reports(None, None, MALFORMED, *legend.malformed)] * any(legend.malformed)
 
 
-def _token_totals(prepared: Prepared, fates: Sequence[str | None]) -> TokenTotals:
-    reports, parameters = prepared.report_list, prepared.legend.parameters
-    triggers = prepared.payload[reports.is_trigger]
-    values = read_field(triggers, PayloadLayout.of(parameters).trigger["value"])
-    totals = np.bincount(reports.token_indexes[reports.is_trigger], values, len(reports.names))
-    is_kept = np.array([fate is None for fate in fates], np.bool_)[reports.group_of_token]
-    if prepared.legend.first_measure == "people":
-        totals = np.minimum(totals, 1)
-    return TokenTotals(totals[is_kept].astype(np.float64), parameters.rows)
+def _token_totals(
+    database: Database, widest: Query, used: Sequence[Labels], rows: int
+) -> TokenTotals:
+    total = f"sum(least(steps, {widest.cap_steps}) // {widest.coarsening})::DOUBLE"
+    found = database.execute(
+        f"""SELECT total, count(*) AS tokens FROM (
+            SELECT {f"least({total}, 1)" if widest.first_measure == "people" else total} AS total
+            FROM events JOIN token_numbers USING (key) JOIN groups USING (token_group)
+            WHERE is_trigger AND labels IN (SELECT unnest($1::VARCHAR[])) GROUP BY key
+        ) GROUP BY total""",
+        [list(map(str, used))],
+    ).fetchnumpy()
+    return TokenTotals(np.asarray(found["total"]), rows, np.asarray(found["tokens"]))
 
 
-def _lookback(query: Query, prepared: Prepared, epochs: set[int]) -> int:
+def _lookback(query: Query, span_seconds: int, epochs: set[int]) -> int:
     """The query's range, or else as far as its timestamps or its tokens reach, in whole days."""
     since, until = query.time_range()
     if since is not None:
         hours = round(((until or time.time()) - since) / 3600)
         return max(-(-hours // 24), 1) * _DAY
     between = (max(epochs) - min(epochs) - 1) * EPOCH_SECONDS if epochs else 0
-    return -(-max(prepared.span_seconds, between, 1) // _DAY) * _DAY
+    return -(-max(span_seconds, between, 1) // _DAY) * _DAY
 
 
 def _affordable(charged: Sequence[Budget], recurring: Recurrence | None) -> int:

@@ -1,18 +1,17 @@
-"""From a table of events to what the helpers are sent: parameters, report list and payload."""
+"""From a table of events to what the helpers are sent: parameters, report list and payload.
+
+DuckDB does all that needs every event at once, within its memory limit. The rest goes in batches.
+"""
 
 import secrets
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
-from decimal import Decimal
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import duckdb
-import numpy as np
-from numpy.typing import NDArray
 
 from protos.errors import BudgetSpent, InvalidInput, TooManyDropped
-from protos.keystream import Words
 from protos.parameters import (
     MAX_BREAKDOWNS,
     MAX_CONSTRAINTS,
@@ -20,45 +19,20 @@ from protos.parameters import (
     QueryParameters,
     check_limit,
 )
-from protos.report_list import REPORT_DTYPE, ReportList
+from protos.report_list import REPORT_DTYPE
 from protos.token import DEVICE_PROVIDER, Labels
 from protos.v1.collector_pb2 import TokenGroup
-from report_collector.database import Database, one_row
+from report_collector.array_file import ArrayFile
+from report_collector.database import Database, in_batches, one_row, scratch_file
 from report_collector.event_columns import source_labels, trigger_labels
 from report_collector.events import TOKEN, Events, read_events
 from report_collector.experiment import ARMS
-from report_collector.payloads import asked_parameters, pack, times_of
+from report_collector.legend import Legend
+from report_collector.payloads import Clock, asked_parameters, pack
 from report_collector.progress import Progress
 from report_collector.query import Query
 from report_collector.token_table import TokenTable, read_tokens
-
-
-@dataclass(frozen=True)
-class Legend:
-    """What the collector keeps to itself, and needs in order to read the helpers' answer."""
-
-    parameters: QueryParameters
-    unit: Decimal  # what the helpers' 1 is worth
-    first_measure: str  # what the helpers' values are: value, count, conversions or people
-    columns: tuple[str, ...]
-    labels: list[list[str]]  # for each of the sources' columns, the label of each breakdown key
-    trigger_labels: list[list[str]]  # the same for the triggers' columns, which come last
-    arm_sizes: tuple[int, int] | None
-    malformed: tuple[int, int]  # sources and triggers whose token doesn't parse
-    groups: list[TokenGroup]
-    reports: NDArray[np.uint32]
-    impressions: list[int]  # active sources of each breakdown key
-    costs: list[float] | None  # and the sum of their cost column
-    skipped: list[tuple[str, int, int]]  # by site, sources and triggers from skipped epochs
-
-
-@dataclass(frozen=True)
-class Prepared:
-    legend: Legend
-    tokens: TokenTable
-    report_list: ReportList
-    payload: Words = field(repr=False)
-    span_seconds: int  # from the earliest report to the latest
+from report_collector.upload import REPORTS, Upload
 
 
 def read_and_prepare(
@@ -66,9 +40,11 @@ def read_and_prepare(
     query: Query,
     progress: Progress | None = None,
     skip_epochs: Collection[int] = (),
-) -> Prepared:
-    """All that a collector does before it calls a helper, in a database of its own."""
-    progress = progress or Progress()
+    folder: Path | None = None,
+) -> Upload:
+    """All that a collector does before it calls a helper, in a database of its own. Without a
+    `folder` for its files, the upload lasts only as long as the database."""
+    progress, folder = progress or Progress(), folder or scratch_file(database, ".")
     key = quick_key
     while True:
         try:
@@ -79,7 +55,7 @@ def read_and_prepare(
             cause = str(error).splitlines()[0]  # such as a segment that was pruned meanwhile
             raise InvalidInput(f"can't read the events, and nothing was spent: {cause}") from None
         if groups is not None:
-            return _prepare(database, query, events, groups, _skip(database, skip_epochs))
+            return _prepare(database, query, events, groups, _skip(database, skip_epochs), folder)
         key = partial(_salted_key, secrets.token_hex(16))
 
 
@@ -100,7 +76,9 @@ def _skip(database: Database, epochs: Collection[int]) -> list[tuple[str, int, i
         SELECT site, count(*) FILTER (NOT is_trigger), count(*) FILTER (is_trigger)
         FROM events JOIN (SELECT key, site FROM {spent}) USING (key) GROUP BY site ORDER BY site
         """).fetchall()
-    database.execute(f"DELETE FROM events WHERE key IN (SELECT key FROM {spent})")
+    database.execute(f"""
+        CREATE OR REPLACE TABLE events AS
+        FROM events ANTI JOIN (SELECT key FROM {spent}) USING (key)""")
     if skipped and not one_row(database, "SELECT count(*) FROM events")[0]:
         raise BudgetSpent("every report is from an epoch whose budget is spent; lower --epsilon")
     return skipped
@@ -112,23 +90,20 @@ def _prepare(
     events: Events,
     groups: list[Labels],
     skipped: list[tuple[str, int, int]],
-) -> Prepared:
+    folder: Path,
+) -> Upload:
     total, triggers = one_row(database, "SELECT count(*), count(*) FILTER (is_trigger) FROM events")
     check_limit("reports", total, MAX_REPORTS)
     breakdowns, trigger_breakdowns = _number_breakdowns(database, query)
     constraints = _number_distinct(database, "constraints", ["constraint_label"], "true")
     check_limit("constraints", constraints, MAX_CONSTRAINTS)
 
-    tokens = TokenTable.of_events(database, groups)
-    rows = _in_order(database, query)
+    tokens = TokenTable.of_events(database, groups, folder)
     labels = _numbered(database, "breakdowns")
     of_triggers = _numbered(database, "trigger_breakdowns") if query.trigger_columns else {}
-    database.execute("DROP TABLE events")
-    report_list = _report_list(tokens, rows["report"].astype(REPORT_DTYPE, copy=False))
-
-    kept_triggers = int(report_list.is_trigger.sum())
-    malformed = (total - triggers - len(rows["report"]) + kept_triggers, triggers - kept_triggers)
-    times = times_of(query, rows)
+    counted, clock = _count_groups(database, query, tokens)
+    kept_sources, kept_triggers = sum(g.sources for g in counted), sum(g.triggers for g in counted)
+    malformed = (total - triggers - kept_sources, triggers - kept_triggers)
     providers = {group.provider for group in tokens.labels}
     parameters = QueryParameters.checked(
         asked_parameters(query)
@@ -137,14 +112,13 @@ def _prepare(
             or (providers.pop() if len(providers) == 1 else DEVICE_PROVIDER),
             "breakdowns": breakdowns,
             "trigger_breakdowns": trigger_breakdowns,
-            "time_bits": times.bits,
+            "time_bits": clock.bits,
             "max_dropped_sources": drops_left(query, "sources", total - triggers, malformed[0]),
             "max_dropped_triggers": drops_left(query, "triggers", triggers, malformed[1]),
         },
         "the query",
     )
     parameters.check_totals_fit(kept_triggers)
-    payload = pack(query, parameters, report_list.is_trigger, rows, times)
     source_columns = len(query.result_columns) - len(query.trigger_columns)
     legend = Legend(
         parameters=parameters,
@@ -157,14 +131,15 @@ def _prepare(
         trigger_labels=[of_triggers[name].tolist() for name in trigger_labels(query)],
         arm_sizes=query.arm_sizes,
         malformed=malformed,
-        groups=list(report_list.groups),
-        reports=report_list.reports,
+        groups=counted,
+        reports=ArrayFile.create(folder / REPORTS, REPORT_DTYPE),
         impressions=labels["events"].tolist(),
         costs=None if query.cost_column is None else labels["cost"].tolist(),
         skipped=skipped,
     )
-    span = int(np.ptp(rows["second"])) if len(payload) else 0
-    return Prepared(legend, tokens, report_list, payload, span)
+    batches = in_batches(database, _in_order(query), kept_sources + kept_triggers)
+    packed = ((rows["report"], pack(query, parameters, clock, rows)) for rows in batches)
+    return Upload.write(folder, legend, tokens, packed)
 
 
 def _number_breakdowns(database: Database, query: Query) -> tuple[int, int]:
@@ -204,15 +179,15 @@ def _number_distinct(database: Database, table: str, columns: list[str], conditi
     return int(count)
 
 
-def _in_order(database: Database, query: Query) -> dict[str, NDArray[Any]]:
-    """The events whose tokens parse. Labels and values only order reports that look alike to
-    the helpers, so the report list depends neither on them nor on the order of the files."""
+def _in_order(query: Query) -> str:
+    """SQL for the events whose tokens parse. Labels and values only order reports that look alike
+    to the helpers, so the report list depends neither on them nor on the order of the files."""
     further, join = ({"click": "click"} if query.kind else {}), ""
     if query.trigger_columns:
         further["trigger_key"] = "coalesce(trigger_breakdowns.number, 0)"
         join = f"LEFT JOIN trigger_breakdowns USING ({', '.join(trigger_labels(query))})"
-    columns = database.execute(f"""
-        SELECT (2 * token_index + is_trigger::INTEGER)::UINTEGER AS report,
+    return f"""
+        SELECT (2 * token_index::BIGINT + is_trigger::INTEGER)::UINTEGER AS report,
                second, active, constraints.number AS constraint_key,
                coalesce(breakdowns.number, 0) AS breakdown_key, steps
                {"".join(f", {sql} AS {name}" for name, sql in further.items())}
@@ -222,19 +197,25 @@ def _in_order(database: Database, query: Query) -> dict[str, NDArray[Any]]:
             LEFT JOIN breakdowns USING ({", ".join(source_labels(query))}) {join}
         ORDER BY constraint_key, second, fraction, is_trigger, tie_rank, breakdown_key,
                  {", ".join(["steps", *further])}
-        """).fetchnumpy()
-    return {name: np.asarray(column) for name, column in columns.items()}
+        """
 
 
-def _report_list(tokens: TokenTable, reports: NDArray[np.uint32]) -> ReportList:
+def _count_groups(
+    database: Database, query: Query, tokens: TokenTable
+) -> tuple[list[TokenGroup], Clock]:
+    """What must be known of all the reports before the first is packed."""
+    rows = database.execute("""
+        SELECT count(*), count(*) FILTER (is_trigger), min(second), max(second)
+        FROM events JOIN token_numbers USING (key) GROUP BY token_group ORDER BY token_group
+        """).fetchall()
     groups = [
-        TokenGroup(labels=str(labels), tokens=size)
-        for labels, size in zip(tokens.labels, tokens.sizes, strict=True)
+        TokenGroup(labels=str(labels), tokens=size, sources=reports - triggers, triggers=triggers)
+        for labels, size, (reports, triggers, _, _) in zip(
+            tokens.labels, tokens.sizes, rows, strict=True
+        )
     ]
-    report_list = ReportList(groups, tokens.names, reports)
-    for group, counts in zip(groups, report_list.count_by_group().tolist(), strict=True):
-        group.sources, group.triggers = counts
-    return report_list
+    seconds = [second for row in rows for second in row[2:]] or [0]
+    return groups, Clock.of(query, min(seconds), max(seconds))
 
 
 def drops_left(query: Query, kind: str, reports: int, malformed: int) -> int:

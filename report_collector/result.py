@@ -13,12 +13,11 @@ from protos.drops import reason_name
 from protos.epsilon import format_epsilon
 from protos.errors import InvalidInput
 from protos.parameters import QueryParameters
-from protos.report_list import NAME_DTYPE, ReportList
 from protos.token import Labels
 from protos.v1 import collector_pb2 as pb
+from report_collector.legend import Legend
 from report_collector.lift import Lift
 from report_collector.measures import CAPPED
-from report_collector.prepare import Legend
 from report_collector.ranking import Floats, Integers
 from report_collector.totals import Measure
 
@@ -221,25 +220,27 @@ def _row_labels(legend: Legend) -> list[list[str]]:
 
 def _helpers_drops(legend: Legend, claims: Sequence[pb.Drop], origins: Sequence[str]) -> list[Drop]:
     """Count each dropped report once, under the lowest reason claimed for its token."""
-    if not claims:
+    if not any(claim.token_indexes for claim in claims):
         return []
-    reports = ReportList(legend.groups, np.empty(0, NAME_DTYPE), legend.reports)
-    reasons = np.zeros(len(reports.group_of_token), np.uint8)
-    claimants = np.zeros_like(reasons)  # a bit for each helper
-    for claim in sorted(claims, key=lambda claim: claim.reason):
-        indexes = np.array(claim.token_indexes, np.int64)
-        indexes = indexes[np.isin(reasons[indexes], (0, claim.reason))]
-        reasons[indexes] = claim.reason
-        claimants[indexes] |= 1 << claim.helper
+    named = [np.array(claim.token_indexes, np.int64) for claim in claims]
+    tokens = np.unique(np.concatenate(named))
+    reasons, claimants = np.zeros((2, len(tokens)), np.uint8)  # a bit for each claimant
+    for claim, indexes in sorted(zip(claims, named, strict=True), key=lambda pair: pair[0].reason):
+        places = np.searchsorted(tokens, indexes)
+        places = places[np.isin(reasons[places], (0, claim.reason))]
+        reasons[places] = claim.reason
+        claimants[places] |= 1 << claim.helper
 
     group_sites = [Labels.parse(group.labels).site for group in legend.groups]
     sites, site_of_group = np.unique(group_sites, return_inverse=True)
+    ends = np.cumsum([group.tokens for group in legend.groups])
+    site_of_token = site_of_group[np.searchsorted(ends, tokens, side="right")]
+    reports = _reports_of(legend, tokens)
     drops = []
-    dropped = reasons > 0
-    for reason, helpers in np.unique([reasons[dropped], claimants[dropped]], axis=1).T.tolist():
-        tokens = (reasons == reason) & (claimants == helpers)
+    for reason, helpers in np.unique([reasons, claimants], axis=1).T.tolist():
+        chosen = (reasons == reason) & (claimants == helpers)
         counts = np.zeros((len(sites), 2), np.int64)
-        np.add.at(counts, site_of_group, reports.count_by_group(tokens[reports.token_indexes]))
+        np.add.at(counts, site_of_token[chosen], reports[chosen])
         name = reason_name(reason)
         by = tuple(origin for position, origin in enumerate(origins) if helpers >> position & 1)
         drops += [
@@ -248,3 +249,13 @@ def _helpers_drops(legend: Legend, claims: Sequence[pb.Drop], origins: Sequence[
             if sources or triggers
         ]
     return drops
+
+
+def _reports_of(legend: Legend, tokens: Integers) -> Integers:
+    """The sources and triggers of each of these ascending token indexes."""
+    counts = np.zeros((len(tokens), 2), np.int64)
+    for reports in legend.reports.pieces():
+        places = np.searchsorted(tokens, reports >> 1).clip(max=len(tokens) - 1)
+        found = tokens[places] == reports >> 1
+        np.add.at(counts, (places[found], reports[found] & 1), 1)
+    return counts

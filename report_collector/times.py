@@ -97,9 +97,12 @@ def _settle_numbers(sheet: Sheet) -> None:
                         || '--numeric-time {other} or --numeric-time unix', timestamp)""",
                 )
         return
-    sheet.database.execute(
-        f"UPDATE sheet SET timestamp = {spelled} WHERE regexp_full_match(timestamp, '{pattern}')"
-    )
+    # Tables are made anew here, since what an UPDATE changes is never spilled to disk.
+    sheet.database.execute(f"""
+        CREATE OR REPLACE TABLE sheet AS SELECT * REPLACE (
+            CASE WHEN regexp_full_match(timestamp, '{pattern}') THEN {spelled} ELSE timestamp END
+            AS timestamp
+        ) FROM sheet""")
 
 
 def _read_other_spellings(sheet: Sheet) -> None:
@@ -129,16 +132,19 @@ def _read_other_spellings(sheet: Sheet) -> None:
         except ValueError as error:
             raise _refusal(sheet, quarter, str(error)) from None
     database.execute(
-        f"""UPDATE times SET second = start + rest, fraction = rpad(digits, 18, '0')::BIGINT
-        FROM parts JOIN (
+        f"""CREATE OR REPLACE TABLE times AS
+        SELECT coalesce(start + rest, second) AS second,
+               coalesce(rpad(digits, 18, '0')::BIGINT, fraction) AS fraction
+        FROM times LEFT JOIN (parts JOIN (
             SELECT {key}, start FROM parts JOIN (
                 SELECT unnest(string_split($rows, ','))::BIGINT AS row,
                        unnest(string_split($starts, ','))::BIGINT AS start
             ) USING (row)
-        ) USING ({key}) WHERE times.rowid = parts.row""",
+        ) USING ({key})) ON times.rowid = parts.row ORDER BY times.rowid""",
         # One string binds far faster than a list.
         {"rows": ",".join(str(q.row) for q in quarters), "starts": ",".join(map(str, starts))},
     )
+    database.execute("DROP TABLE parts")
 
 
 def _dates(sheet: Sheet, quarters: list[_Quarter]) -> dict[str, date]:

@@ -36,7 +36,7 @@ app.command()(trying.simulate)
 
 
 def main() -> None:
-    # Unwind as for Ctrl-C, so that uploads are cancelled and nothing is left behind.
+    # Unwind, so that no temporary file is left behind.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if isinstance(sys.stdout, TextIOWrapper):  # a paid-for result must print in any locale
         sys.stdout.reconfigure(encoding="utf-8", newline="\n")

@@ -12,7 +12,7 @@ from report_collector.helpers import Helpers
 from tests.support.local_network import LocalNetwork
 from tests.support.report_files import write_reports
 
-SHOPS = [f"shop{number}.example" for number in range(80)]
+SHOPS = [f"shop{number}.example" for number in range(120)]
 
 
 class Shop:

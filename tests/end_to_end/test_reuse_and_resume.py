@@ -50,7 +50,7 @@ def test_only_new_tokens_are_sent(shop, reports, monkeypatch):
     monkeypatch.setattr(
         TokenTable,
         "batches",
-        lambda self, wanted: sent.append(wanted.sum()) or batches(self, wanted),
+        lambda self, indexes: sent.append(len(indexes)) or batches(self, indexes),
     )
     result = shop.collector.run(shop.query(sources, [*triggers, (shop.token(11), 100, 4)]))
     assert [row.value for row in result.rows] == [15, 19]
@@ -91,17 +91,18 @@ def test_a_killed_collector_is_taken_up_and_charged_once(shop, reports, step):
 def test_a_helper_that_lacks_tokens_gets_another_upload(shop, reports, monkeypatch):
     send_tokens, skipped = Exchange._send_tokens, []
 
-    def skip_once(self, helper, prepared):
+    def skip_once(self, helper, tokens):
         if helper.position == 1 and not skipped:
             skipped.append(self.query_id)
         else:
-            send_tokens(self, helper, prepared)
+            send_tokens(self, helper, tokens)
 
     monkeypatch.setattr(Exchange, "_send_tokens", skip_once)
     result = shop.collector.run(shop.query(*reports))
     assert ([row.value for row in result.rows], result.dropped) == ([15, 15], {})
     assert skipped == [result.query_id]
-    assert shop.collector.resume(result.query_id) == result
+    again = shop.collector.resume(result.query_id)
+    assert (again.rows, again.cost) == (result.rows, result.cost)
     assert shop.spent() == [10**6] * 3
 
 

@@ -12,13 +12,13 @@ DAY = 86_400
 @pytest.fixture
 def uploads(monkeypatch):
     """How many tokens go to each helper."""
-    counts, batches = [], TokenTable.batches
+    counts, messages = [], TokenTable.messages
 
-    def counting(self, wanted):
-        counts.append(int(wanted.sum()))
-        return batches(self, wanted)
+    def counting(self, indexes):
+        counts.append(len(indexes))
+        return messages(self, indexes)
 
-    monkeypatch.setattr(TokenTable, "batches", counting)
+    monkeypatch.setattr(TokenTable, "messages", counting)
     return counts
 
 

@@ -4,6 +4,8 @@ import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import mkdtemp
 
 import pytest
 
@@ -14,6 +16,7 @@ from report_collector import Query, Reading, event_store, ingest, prune
 from report_collector.database import scratch_database
 from report_collector.event_store import Event, EventStore
 from report_collector.prepare import read_and_prepare
+from tests.support.prepared import payload_of
 
 NEWS, BLOG, SHOP = (
     str(Token(Labels(f"{site}.example", "null", 2900, (0, 0, 0)), bytes(192)))
@@ -40,7 +43,8 @@ class Folder:
     def prepared(self, **changes):
         fields = {"site": "shop.example", "cap": 10, "epsilon": 1, "by": "campaign"}
         with scratch_database() as database:
-            return read_and_prepare(database, Query(**fields | {"store": self.store} | changes))
+            query = Query(**fields | {"store": self.store} | changes)
+            return read_and_prepare(database, query, folder=Path(mkdtemp(dir=self.path)))
 
 
 @pytest.fixture
@@ -92,13 +96,13 @@ def test_a_query_takes_a_range_and_filters_and_agrees_with_the_files(folder):
     whole = folder.prepared(window="1d")
     files = {kind: folder.path / f"{kind}.csv" for kind in ("sources", "triggers")}
     direct = folder.prepared(window="1d", store=None, **files)
-    assert whole.report_list.digest() == direct.report_list.digest()
-    assert (whole.payload == direct.payload).all()
+    assert whole.list_digest == direct.list_digest
+    assert (payload_of(whole) == payload_of(direct)).all()
     assert (whole.legend.labels, whole.legend.impressions) == ([["007", "7"]], [3, 2])
 
     assert folder.prepared(since="1970-01-02", until="1970-01-04").legend.impressions == [2, 1]
     filtered = folder.prepared(where="campaign!=7")
-    assert filtered.report_list.digest() == whole.report_list.digest()
+    assert filtered.list_digest == whole.list_digest
     assert filtered.legend.labels == [["007"]]
     by_site = folder.prepared(by="token_site", where="token_site=blog.example").legend
     assert (by_site.labels, len(by_site.reports)) == ([["blog.example"]], 4)

@@ -1,6 +1,8 @@
 """What the helpers are sent, and what it must not depend on."""
 
 import random
+from pathlib import Path
+from tempfile import mkdtemp
 
 import numpy as np
 import pytest
@@ -8,9 +10,10 @@ import pytest
 from protos.errors import BudgetSpent, InvalidInput, LimitExceeded
 from protos.parameters import MAX_CONSTRAINTS
 from protos.token import Labels, Token, token_name, token_text
-from report_collector import Query, prepare
+from report_collector import Query, database, prepare
 from report_collector.database import scratch_database
 from report_collector.prepare import read_and_prepare
+from tests.support.prepared import payload_of, report_list_of, whole
 from tests.support.report_files import write_reports
 
 CHANCE = random.Random(1)
@@ -31,14 +34,17 @@ def prepared(tmp_path):
             query = Query(**defaults | write_reports(tmp_path, sources, triggers) | changes)
             for (table,) in database.execute("SELECT table_name FROM duckdb_tables").fetchall():
                 database.execute(f"DROP TABLE {table}")
-            return read_and_prepare(database, query, skip_epochs=skip)
+            folder = Path(mkdtemp(dir=tmp_path))
+            return read_and_prepare(database, query, skip_epochs=skip, folder=folder)
 
         yield run
 
 
 def test_ties_go_by_type_then_site_then_token(prepared):
-    report_list = prepared([(t, 1, "a") for t in TOKENS], [(ONE, 1, 1)]).report_list
+    upload = prepared([(t, 1, "a") for t in TOKENS], [(ONE, 1, 1)])
+    report_list = report_list_of(upload)
     report_list.check()
+    assert upload.list_digest == report_list.digest()
     expected = [*sorted(TOKENS, key=lambda text: (Token.parse(text).labels.site, text)), ONE]
     names = report_list.names[report_list.token_indexes]
     assert names.tobytes() == b"".join(map(token_name, expected))
@@ -55,7 +61,7 @@ def test_the_list_and_widths_ignore_row_order_labels_and_values(prepared):
             window="1d",
             constraint="product",
         )
-        return ready.report_list.digest(), ready.legend.parameters
+        return ready.list_digest, ready.legend.parameters
 
     assert public_part(1) == public_part(9)
 
@@ -66,11 +72,30 @@ def test_batches_hold_exactly_the_wanted_tokens(prepared):
     wanted = np.random.default_rng(1).random(len(TOKENS)) < 0.5
     sent = [
         token_name(token_text(batch.labels, batch.ciphertexts[start : start + 192]))
-        for message in tokens.batches(wanted)
-        for batch in message
+        for indexes in tokens.messages(np.flatnonzero(wanted))
+        for batch in tokens.batches(indexes)
         for start in range(0, len(batch.ciphertexts), 192)
     ]
-    assert sorted(sent) == sorted(name.tobytes() for name in tokens.names[wanted].view("V16"))
+    assert sorted(sent) == sorted(
+        name.tobytes() for name in whole(tokens.names)[wanted].view("V16")
+    )
+
+
+def test_batches_of_any_size_make_the_same_upload(prepared, monkeypatch):
+    def sent():
+        upload = prepared(
+            [(token, n % 50, n % 9, n % 3) for n, token in enumerate(TOKENS[:2000])],
+            [(token, n % 60, n, n % 3) for n, token in enumerate(TOKENS[1000:3000])],
+            window="9s",
+            constraint="product",
+            capping="proportional",
+        )
+        tokens = upload.tokens.batches(np.arange(3000))
+        return upload.list_digest, payload_of(upload).tolist(), tokens
+
+    in_one = sent()
+    monkeypatch.setattr(database, "_MEMORY_A_ROW", database.memory_limit() // 333)
+    assert sent() == in_one
 
 
 def test_a_token_is_malformed_exactly_when_the_parser_says_so(prepared):
@@ -100,9 +125,9 @@ def test_a_large_cap_is_counted_in_whole_numbers_only_if_nothing_is_lost(prepare
 
 def test_tokens_that_share_a_quick_key_stay_apart(prepared, monkeypatch):
     sources = [(token, 1, "a") for token in TOKENS[:50]]
-    expected = prepared(sources, []).report_list.digest()
+    expected = prepared(sources, []).list_digest
     monkeypatch.setattr(prepare, "quick_key", lambda token: f"hash({token}) % 7")
-    assert prepared(sources, []).report_list.digest() == expected
+    assert prepared(sources, []).list_digest == expected
 
 
 def test_a_file_that_changes_between_the_passes_is_refused(prepared, tmp_path, monkeypatch):
