@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import timedelta
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from platformdirs import user_data_path
 
@@ -21,13 +21,15 @@ from report_collector.inquiries import Budget, Status, ask_budget, ask_status, a
 from report_collector.journal import Journal
 from report_collector.option_values import Number
 from report_collector.past_results import PastResult, PastResults
-from report_collector.plan import Duration, Plan, make_plan
 from report_collector.progress import Progress
 from report_collector.query import Query
 from report_collector.reading import File, Files, Reading
 from report_collector.result import Result
 from report_collector.selection import duration_seconds
 from report_collector.sending import Sender, Sent
+
+if TYPE_CHECKING:
+    from report_collector.plan import Plan
 
 Timeout = str | timedelta | None
 
@@ -63,11 +65,13 @@ class Collector:
         progress: Progress | None = None,
         *,
         target_error: Number | None = None,
-        every: Duration | None = None,
-        lookback: Duration | None = None,
+        every: str | timedelta | None = None,
+        lookback: str | timedelta | None = None,
         **options: Any,
-    ) -> Plan:
+    ) -> "Plan":
         """Look before spending. `options` are a Query's fields; cap and epsilon may be missing."""
+        from report_collector.plan import make_plan
+
         with closing(Helpers(self._credentials)) as helpers:
             return make_plan(
                 helpers, self.network.id, options, progress, target_error, every, lookback

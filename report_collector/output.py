@@ -16,7 +16,6 @@ from protos.command_line import printable
 from protos.epochs import epoch_start
 from protos.token import DEVICE_PROVIDER
 from report_collector.figures import NOISE, Analysis
-from report_collector.html_report import write_html
 from report_collector.inquiries import Budget, Status
 from report_collector.past_results import PastResult
 from report_collector.result import Result
@@ -139,6 +138,12 @@ def _json(value: object) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_json, value))}]"
     return f"{value:f}" if isinstance(value, Decimal) else json.dumps(value)
+
+
+def write_html(result: Result, out: TextIO) -> None:
+    from report_collector import html_report  # only now, so that other formats start sooner
+
+    html_report.write_html(result, out)
 
 
 WRITERS: dict[str, Callable[[Result, TextIO], None]] = {
