@@ -55,7 +55,7 @@ constraints: ## pin the newest versions that pyproject.toml allows
 
 # Compile once here, not in every test process at the same time.
 kernels: $(DEV)
-	$(BIN)/python -c 'import helper.attribution.query'
+	$(BIN)/python -c 'import helper.attribution.jobs'
 
 $(DEV): EXTRAS = [dev]
 $(DEV) $(DEMO): pyproject.toml constraints.txt

@@ -105,7 +105,9 @@ class SharePair:
     def __len__(self) -> int:
         return len(self.left)
 
-    def __getitem__(self, rows: NDArray[np.bool_] | NDArray[np.integer]) -> "SharePair":
+    def __getitem__(self, rows: NDArray[np.bool_] | NDArray[np.integer] | slice) -> "SharePair":
+        if isinstance(rows, slice):
+            return SharePair(self.left[rows], self.right[rows])
         # `take` is several times faster than indexing, for rows this short.
         chosen = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
         return SharePair(self.left.take(chosen, axis=0), self.right.take(chosen, axis=0))

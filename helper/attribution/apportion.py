@@ -5,7 +5,8 @@ trigger's parts add up to exactly denominator * credit.
 """
 
 from helper.mpc.circuits import multiply, mux
-from helper.mpc.shares import Shares, join, stack, widths
+from helper.mpc.crossing import stack
+from helper.mpc.shares import Shares, join, widths
 
 
 def apportion(

@@ -25,18 +25,22 @@ class Events:
     trigger: dict[str, Shares]
 
 
-def arrange(
+def load_reports(
     session: Session,
     link_table: SharePair,
     is_trigger: NDArray[np.bool_],
     payload: SharePair,
     layout: PayloadLayout,
-) -> Events:
+) -> tuple[Shares, Shares]:
+    """Each report's secrets, and its position."""
     positions, same_person = load_link_table(session, link_table)
     fields = session.load("the payload", payload, layout.bits)
     # The helpers supply the type themselves, so no payload can change it.
-    rows = place(join(same_person, session.public(is_trigger, 1), fields), positions)
-    same_person, types, fields = rows.split(1, 1, layout.bits)
+    return join(same_person, session.public(is_trigger, 1), fields), positions
+
+
+def arrange(reports: Shares, positions: Shares, layout: PayloadLayout) -> Events:
+    same_person, types, fields = place(reports, positions).split(1, 1, layout.bits)
     return Events(
         same_person,
         types,

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from helper.attribution.arrange import Events
 from helper.mpc.circuits import any_bit, equal, greater, mux
+from helper.mpc.crossing import row_above
 from helper.mpc.scan import carry_down
 from helper.mpc.shares import Shares, join
 from protos.parameters import QueryParameters
@@ -22,7 +23,7 @@ class Touches(NamedTuple):
 def attribute(events: Events, parameters: QueryParameters) -> Touches:
     source, same_run = events.source, events.same_person
     if (constraint := source["constraint"]).width:  # both types keep it in the same bits
-        same_run &= equal(constraint, constraint.row_above())
+        same_run &= equal(constraint, row_above(constraint))
 
     def among(eligible: Shares) -> Touches:
         sources = join(eligible, source["breakdown"], source["expiry"])
@@ -43,14 +44,14 @@ def _latest(sources: Shares, same_run: Shares, count: int) -> list[Shares]:
     latest = [carry_down(sources, inherits)]
     while len(latest) < count:
         # What was n-th latest just above a source is one further back from there on.
-        above = latest[-1].row_above()
+        above = row_above(latest[-1])
         latest.append(carry_down(join(same_run & above[0], above[1:]), inherits))
     return latest
 
 
 def _first(sources: Shares, same_run: Shares) -> Shares:
     (seen,) = _latest(sources[0], same_run, 1)
-    return carry_down(sources, inherits=same_run & seen.row_above())
+    return carry_down(sources, inherits=same_run & row_above(seen))
 
 
 def _unexpired(sources: list[Shares], events: Events) -> Touches:

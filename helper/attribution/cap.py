@@ -1,6 +1,7 @@
 """Bounds what each person contributes, for any values and any number of rows. Opens nothing."""
 
 from helper.mpc.circuits import divide, greater, multiply, mux, subtract
+from helper.mpc.crossing import row_above
 from helper.mpc.scan import last_in_run, running_sum_in_runs
 from helper.mpc.shares import Shares, join
 
@@ -44,4 +45,4 @@ def _reaches(totals: Shares, cap: int) -> Shares:
 
 
 def _steps(running: Shares, same_person: Shares) -> Shares:
-    return subtract(running, same_person & running.row_above())
+    return subtract(running, same_person & row_above(running))

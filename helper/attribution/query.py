@@ -7,13 +7,14 @@ from numpy.typing import NDArray
 
 from helper.attribution.aggregate import aggregate, grand_total, marker_keys
 from helper.attribution.apportion import apportion
-from helper.attribution.arrange import arrange
+from helper.attribution.arrange import arrange, load_reports
 from helper.attribution.attribute import attribute
 from helper.attribution.measure import Triggers, measure
 from helper.attribution.noise import add_noise
-from helper.attribution.progress import Progress, unwatched
+from helper.mpc.crossing import stack
+from helper.mpc.progress import Progress, unwatched
 from helper.mpc.session import Session
-from helper.mpc.shares import Shares, stack
+from helper.mpc.shares import Shares
 from protos.parameters import QueryParameters
 from protos.payload import PayloadLayout, SharePair
 
@@ -29,7 +30,11 @@ def run_query(
     """Shares of each figure's noised totals in turn, verified and ready to store."""
     session.agree("the query", parameters.model_dump_json().encode() + is_trigger.tobytes())
     progress("arrange", 0.0)
-    events = arrange(session, link_table, is_trigger, payload, PayloadLayout.of(parameters))
+    layout = PayloadLayout.of(parameters)
+    reports = load_reports(session, link_table, is_trigger, payload, layout)
+    del link_table, payload  # here and below, to free their memory
+    events = arrange(*reports, layout)
+    del reports
     progress("attribute", 0.0)
     touches = attribute(events, parameters)
     progress("cap", 0.0)

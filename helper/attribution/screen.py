@@ -15,10 +15,17 @@ from protos.payload import SharePair
 from protos.v1.collector_pb2 import DROP_REASON_INCONSISTENT_SHARES, DropReason
 
 Reasons = NDArray[np.uint8]  # 0 for a token to keep, or a DropReason
+_BLOCK_TOKENS = 1 << 20  # bounds the memory
 
 
 def screen_tokens(session: Session, match_keys: SharePair, own_reasons: Reasons) -> Reasons:
     """What each helper claims of each token, as an array of (3, tokens)."""
+    starts = range(0, max(len(own_reasons), 1), _BLOCK_TOKENS)
+    blocks = (slice(start, start + _BLOCK_TOKENS) for start in starts)
+    return np.hstack([_screen(session, match_keys[rows], own_reasons[rows]) for rows in blocks])
+
+
+def _screen(session: Session, match_keys: SharePair, own_reasons: Reasons) -> Reasons:
     claims = _pool_claims(session, "tokens that failed", own_reasons)
     # A token that someone has already dropped is not compared, so it keeps its first reason.
     usable = claims.max(axis=0) == 0

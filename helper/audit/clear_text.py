@@ -9,11 +9,11 @@ from itertools import groupby, product
 import numpy as np
 from numpy.typing import NDArray
 
-from helper.attribution.link import link
-from helper.attribution.progress import Progress, unwatched
-from helper.attribution.query import run_query
-from helper.audit.trio import deal
+from helper.attribution.jobs import link_in_shards, query_in_shards
+from helper.audit.trio import crew_of, deal
+from helper.mpc.progress import Progress, unwatched
 from helper.mpc.session import Session
+from helper.mpc.shards import even_parts
 from protos.keystream import Words
 from protos.parameters import FigureName, QueryParameters
 from protos.payload import PayloadLayout, SharePair
@@ -98,14 +98,17 @@ def _in_proportion(values: list[int], cap: int) -> list[int]:
 class SharedQuery:
     """A clear query dealt out in shares. Call it with each helper's session."""
 
-    def __init__(self, query: ClearQuery) -> None:
-        self.query = query
+    def __init__(self, query: ClearQuery, shards: int = 1) -> None:
+        self.query, self.shards = query, shards
         self.match_keys = deal(query.match_keys.reshape(-1, 1))
         self.payload = deal(query.payload)
 
     def __call__(self, session: Session, progress: Progress = unwatched) -> SharePair:
         query, position = self.query, session.position
-        table = link(session, self.match_keys[position], query.token_indexes, progress)
-        return run_query(
-            session, query.parameters, table, query.is_trigger, self.payload[position], progress
-        )
+        parts = even_parts(len(query.payload), self.shards)
+        payload = (self.payload[position][rows] for rows in parts)
+        with crew_of(session, self.shards) as crew:
+            table = link_in_shards(crew, self.match_keys[position], query.token_indexes, progress)
+            return query_in_shards(
+                crew, query.parameters, table, query.is_trigger, payload, progress
+            )

@@ -3,15 +3,20 @@
 import secrets
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from typing import TypeVar
 
 import numpy as np
 
 from helper.mpc.costs import Costs
+from helper.mpc.crew import Crew
 from helper.mpc.link import Frame, Link
+from helper.mpc.parking import Depot, Store
 from helper.mpc.session import Session
+from helper.mpc.shards import Parcel
+from helper.mpc.worker import Worker
 from protos.errors import HelperUnavailable, IpaError
 from protos.keystream import SEED_BYTES, Keystream, Words
 from protos.payload import SharePair, shares_held
@@ -100,6 +105,31 @@ def run_trio(job: Callable[[Session], Result], costs: Costs | None = NEARBY) -> 
     if errors := [outcome for outcome in outcomes if isinstance(outcome, IpaError)]:
         raise min(errors, key=lambda error: isinstance(error, HelperUnavailable))
     return [outcome for outcome in outcomes if not isinstance(outcome, IpaError)]
+
+
+class _Copies:
+    """Gives each parcel back as a cluster would: a copy that can't be written to."""
+
+    def put(self, parcel: Parcel) -> Parcel:
+        copies = [array.copy() for array in parcel]
+        for array in copies:
+            array.flags.writeable = False
+        return copies
+
+    def get(self, receipt: Parcel) -> Parcel:
+        return list(receipt)
+
+    def drop(self, receipt: Parcel) -> None:
+        receipt.clear()
+
+
+@contextmanager
+def crew_of(session: Session, shards: int, store: Store | None = None) -> Iterator[Crew]:
+    """Shards that take turns on the session's own links, and are parked in between."""
+    depot = Depot(store or _Copies(), small_bytes=0)
+    worker = Worker({0: (session.left.link, session.right.link)}, depot, parks=True)
+    with closing(worker):
+        yield Crew(session, shards, 1, [worker], depot)
 
 
 def deal(table: Words) -> list[SharePair]:

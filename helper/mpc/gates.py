@@ -8,6 +8,7 @@ The three z_i XOR to xy. Each goes to the left neighbour, to whom r_(i+1) makes 
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -29,8 +30,16 @@ _ROW_STAGGER = 72  # keeps the log's rows out of each other's cache sets
 class Gates:
     def __init__(self, left: Neighbour, right: Neighbour, prss: Prss, costs: Costs) -> None:
         self._left, self._right, self._prss, self._costs = left, right, prss, costs
-        self._log = np.empty((kernels.LOG_ROWS, costs.batch_words + _ROW_STAGGER), np.uint64)
         self._unproved_words = 0
+
+    @cached_property
+    def _log(self) -> Words:
+        return np.empty((kernels.LOG_ROWS, self._costs.batch_words + _ROW_STAGGER), np.uint64)
+
+    def rest(self) -> None:
+        """Give up the log's memory until the next gate."""
+        if not self._unproved_words:
+            vars(self).pop("_log", None)
 
     def multiply(self, layer: Sequence[Operands]) -> tuple[Words, Words]:
         """Both shares of all the layer's products, plane after plane, in one round."""

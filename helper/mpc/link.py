@@ -42,7 +42,7 @@ class Neighbour:
 
     def __init__(self, link: Link, traffic: Traffic) -> None:
         self.name = link.name
-        self._link = link
+        self.link = link
         self._traffic = traffic
 
     def send(self, step: str, message: bytes | Words) -> None:
@@ -51,14 +51,14 @@ class Neighbour:
         self._traffic.sent_since_receiving = True
         # A short frame, even an empty one, ends the message.
         for start in range(0, len(view) + 1, FRAME_BYTES):
-            self._link.send(Frame(step, bytes(view[start : start + FRAME_BYTES])))
+            self.link.send(Frame(step, bytes(view[start : start + FRAME_BYTES])))
 
     def receive_up_to(self, step: str, limit: int) -> bytes:
         self._traffic.rounds += self._traffic.sent_since_receiving
         self._traffic.sent_since_receiving = False
         pieces, size = [], 0
         while True:
-            frame = self._link.receive()
+            frame = self.link.receive()
             if frame.step != step:
                 raise VerificationFailed(
                     f"{self.name} sent step {frame.step[:40]!r} where {step!r} was due"

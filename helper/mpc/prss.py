@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from numpy.typing import NDArray
 
 from helper.mpc.bit_kernels import Indexes, extend_permutation
 from helper.mpc.link import Neighbour
@@ -36,6 +37,9 @@ class Prss:
         from_right = right.receive("prss", _CONTRIBUTION_BYTES)
         return cls(_derive(from_left + for_left, run_id), _derive(for_right + from_right, run_id))
 
+    def derived(self, name: str) -> "Prss":
+        return Prss(*(_derive(key, f"keys of {name}".encode()) for key in self._keys))
+
     def __getitem__(self, purpose: str) -> Streams:
         if purpose not in self._streams:
             seeds = (_derive(key, purpose.encode()) for key in self._keys)
@@ -54,3 +58,14 @@ def draw_permutation(stream: Keystream, rows: int) -> Indexes:
         draws = stream.words(min(rows - done, 1 << 16)).view(np.uint32)
         done = extend_permutation(order, done, draws)
     return order
+
+
+def draw_choices(stream: Keystream, rows: int, options: int) -> NDArray[np.uint16]:
+    """Uniform numbers below `options`. Draws that would cause a bias are rejected."""
+    if options == 1:
+        return np.zeros(rows, np.uint16)
+    choices, largest_fair = np.empty(0, np.uint16), 2**16 // options * options - 1
+    while len(choices) < rows:
+        draws = stream.words((rows - len(choices)) // 4 + 1).view(np.uint16)
+        choices = np.append(choices, draws[draws <= largest_fair] % options)
+    return choices[:rows]

@@ -41,6 +41,14 @@ def sample_sort(
     return order
 
 
+def places_among(pivots: int, rows: int, is_greater: Comparison, level_cost: int) -> Indexes:
+    """The first rows are ascending pivots. For each row after them, how many it is above."""
+    full_tree = np.minimum(in_order(2 ** pivots.bit_length() - 1), pivots - 1)  # repeats the last
+    low, counts = np.zeros(rows, np.int32), np.full(rows, len(full_tree), np.int32)
+    places = _search(pivots + in_order(rows), low, counts, full_tree, is_greater, level_cost)
+    return np.minimum(places, pivots)
+
+
 def _partition(
     sizes: Indexes, is_greater: Comparison, level_cost: int
 ) -> tuple[Indexes, NDArray[np.intp]]:

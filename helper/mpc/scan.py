@@ -1,15 +1,19 @@
 """Running totals down a table, for any associative way of combining rows. Opens nothing."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 import numpy as np
 
 from helper.mpc.bit_kernels import Indexes
 from helper.mpc.circuits import add, any_bit, carry_save, equal
-from helper.mpc.planes import write_rows
+from helper.mpc.crossing import end_to_end, row_above, tell_all, total_rows, upside_down
+from helper.mpc.planes import in_order, write_rows
 from helper.mpc.shares import Shares, join
+from protos.payload import SharePair
 
 Combine = Callable[[Shares, Shares], Shares]
+Steps = Iterator[tuple[Indexes, Indexes]]  # earlier rows, and the later rows that take them in
 
 # With this share of a round's worth of gates in rows, spare gates are cheaper than more levels.
 _FEW_ROWS_PER_ROUND_GATE = 1 / 100
@@ -18,34 +22,74 @@ _CARRY_SAVE_ROWS_PER_ROUND_GATE = 2
 
 
 def scan(column: Shares, combine: Combine) -> Shares:
-    """Row i becomes row 0 + ... + row i, where earlier + later is `combine(earlier, later)`."""
-    session, width, table = column.session, column.width, column.to_table()
-    few_rows = int(session.costs.round_gates * _FEW_ROWS_PER_ROUND_GATE)
-    rows = np.arange(column.rows, dtype=np.int32)
-    for earlier, later in _levels(rows, max(few_rows, 2)):
-        total = combine(session.gather(table, width, earlier), session.gather(table, width, later))
-        write_rows(table.left, later, total.left)
-        write_rows(table.right, later, total.right)
-    return session.gather(table, width, rows)
+    """Row i becomes row 0 + ... + row i, where earlier + later is `combine(earlier, later)`.
+
+    Brent and Kung's two steps a row while rows are many, and Sklansky's few levels at the top.
+    There the shard's last row holds its total, and the shards before it send their carry.
+    """
+    session, width, rows, table = column.session, column.width, column.rows, column.to_table()
+    del column
+    levels = [range(rows)]
+    while len(levels[-1]) > max(session.costs.round_gates * _FEW_ROWS_PER_ROUND_GATE, 2):
+        levels.append(_pairs(levels[-1])[1])
+
+    def take(table: SharePair, steps: Steps) -> None:
+        for earlier, later in steps:
+            total = combine(*(session.gather(table, width, each) for each in (earlier, later)))
+            write_rows(table.left, later, total.left)
+            write_rows(table.right, later, total.right)
+
+    take(table, _upwards(levels))
+    last, aside = (
+        table[_indexes(levels[0][-1:])],
+        session.shards.set_aside([table.left, table.right]),
+    )
+    del table
+    totals = tell_all(session, last.left, last.right)[: session.shards.index]
+    # Their totals go below this shard's rows, where the last becomes the carry.
+    table = SharePair(*(np.require(s, requirements="W") for s in end_to_end([aside(), *totals])))
+    carry = range(rows, len(table))
+    take(table, chain(_sklansky(carry), _downwards(levels, carry[-1:])))
+    return session.gather(table, width, in_order(rows))
 
 
-def _levels(rows: Indexes, few_rows: int) -> Iterator[tuple[Indexes, Indexes]]:
-    """Brent and Kung's two steps a row while rows are many, Sklansky's few levels at the top."""
-    if len(rows) > few_rows:
-        evens, odds = rows[::2].copy(), rows[1::2].copy()
-        yield evens[: len(odds)], odds
-        yield from _levels(odds, few_rows)
-        yield odds[: len(evens) - 1], evens[1:]
-        return
+def _pairs(rows: range) -> tuple[range, range]:
+    """Every other row, and those that follow them. The very first may be a follower too."""
+    return rows[len(rows) % 2 :: 2], rows[1 - len(rows) % 2 :: 2]
+
+
+def _upwards(levels: list[range]) -> Steps:
+    for rows in levels[:-1]:
+        firsts, seconds = _pairs(rows)
+        yield _indexes(firsts), _indexes(seconds[len(rows) % 2 :])
+    yield from _sklansky(levels[-1])
+
+
+def _sklansky(rows: range) -> Steps:
+    places, indexes = np.arange(len(rows)), _indexes(rows)
     for level in range(max(len(rows) - 1, 0).bit_length()):
-        upper = np.flatnonzero(np.arange(len(rows)) >> level & 1)
-        yield rows[(upper >> level << level) - 1], rows[upper]
+        upper = np.flatnonzero(places >> level & 1)
+        yield indexes[(upper >> level << level) - 1], indexes[upper]
+
+
+def _downwards(levels: list[range], carry: range) -> Steps:
+    """`carry` is one row, or none at the top of the whole table."""
+    if carry:
+        yield _indexes(carry).repeat(len(levels[-1])), _indexes(levels[-1])
+    for rows in reversed(levels[:-1]):
+        firsts, seconds = _pairs(rows)
+        above = np.concatenate([_indexes(carry), _indexes(seconds[:-1])])[-len(firsts) :]
+        yield above, _indexes(firsts[len(firsts) - len(above) :])
+
+
+def _indexes(rows: range) -> Indexes:
+    return np.arange(rows.start, rows.stop, rows.step, dtype=np.int32)
 
 
 def same_as_row_above(column: Shares) -> Shares:
     """1 where a row equals the one before it. Always 0 in the first row."""
     marked = join(column, column.session.constant(1, 1, column.rows))
-    return equal(marked, marked.row_above())
+    return equal(marked, row_above(marked))
 
 
 def carry_down(values: Shares, inherits: Shares) -> Shares:
@@ -59,13 +103,15 @@ def carry_down(values: Shares, inherits: Shares) -> Shares:
 
 def last_in_run(values: Shares, continues: Shares) -> Shares:
     """Each row gets the value of its run's last row. A run starts wherever `continues` is 0."""
-    return carry_down(values.upside_down(), continues.upside_down().row_above()).upside_down()
+    flipped = upside_down(join(continues, values))
+    return upside_down(carry_down(flipped[1:], inherits=row_above(flipped[0])))
 
 
 def running_sum(values: Shares) -> Shares:
     """Modulo 2 ** width."""
-    width = values.width
-    if values.rows > _CARRY_SAVE_ROWS_PER_ROUND_GATE * values.session.costs.round_gates:
+    session, width = values.session, values.width
+    rows_a_shard = total_rows(values) // session.shards.count  # all shards must choose alike
+    if rows_a_shard > _CARRY_SAVE_ROWS_PER_ROUND_GATE * session.costs.round_gates:
         return scan(values, lambda earlier, later: add(earlier, later)[:-1])
 
     def combine(earlier: Shares, later: Shares) -> Shares:

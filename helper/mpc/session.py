@@ -1,5 +1,6 @@
-"""One helper's side of one run: where values come in, and the only ways that they get out."""
+"""One helper's side of one run, or of one shard of it: how values come in and get out."""
 
+from dataclasses import dataclass, field
 from statistics import median_low
 from typing import Self
 
@@ -14,13 +15,13 @@ from helper.mpc.link import Link, Neighbour, Traffic
 from helper.mpc.planes import (
     ALL_LANES,
     in_order,
-    index_bits,
     to_planes,
     to_table,
     without_unused_lanes,
     words_for,
 )
-from helper.mpc.prss import Prss
+from helper.mpc.prss import Prss, Streams
+from helper.mpc.shards import Alone, Shards
 from helper.mpc.shares import Shares
 from protos.errors import VerificationFailed
 from protos.keystream import Words
@@ -35,30 +36,57 @@ def digest(data: bytes | Words, key: bytes | None = None) -> bytes:
     return state.finalize()
 
 
+@dataclass(frozen=True)
+class Brief:
+    """What the shards of one job need from their helper's session."""
+
+    kind: "type[Session]"
+    position: int
+    costs: Costs
+    prss: Prss = field(repr=False)
+
+    def session(self, left: Link, right: Link, shards: Shards) -> "Session":
+        session = self.kind(self.position, left, right, shards)
+        session.prss = self.prss.derived(f"shard {shards.index}")
+        session.prss_of_all_shards = self.prss.derived("all shards")
+        session.use_costs(self.costs)
+        return session
+
+
 class Session:
-    def __init__(self, position: int, left: Link, right: Link, run_id: bytes) -> None:
+    prss: Prss
+    prss_of_all_shards: Prss
+
+    def __init__(self, position: int, left: Link, right: Link, shards: Shards) -> None:
         self.position = position
+        self.shards = shards
         self.traffic = Traffic()
         self.left = Neighbour(left, self.traffic)
         self.right = Neighbour(right, self.traffic)
-        self.prss = Prss.agree(self.left, self.right, run_id)
 
     @classmethod
     def start(
         cls, position: int, left: Link, right: Link, run_id: bytes, costs: Costs | None = None
     ) -> Self:
         """Agree on keys and on costs, which by default follow from the links' latency."""
-        session = cls(position, left, right, run_id)
-        session._use_costs(costs or session._measure_costs(), run_id)
-        return session
+        self = cls(position, left, right, Alone())
+        self.prss = self.prss_of_all_shards = Prss.agree(self.left, self.right, run_id)
+        costs = costs or self._measure_costs()
+        self.agree("the run and its circuits", repr(costs).encode() + run_id)
+        self.use_costs(costs)
+        return self
+
+    def brief(self) -> Brief:
+        """With keys that no other job has."""
+        keys = (stream.seed() for stream in self.prss["jobs"])
+        return Brief(type(self), self.position, self.costs, Prss(*keys))
 
     def _measure_costs(self) -> Costs:
         own = measure_round_trip(self.left, self.right)
         from_left, from_right = self.exchange("latency", bytes([own]))
         return Costs.for_round_trip(median_low([own, *from_left, *from_right]))
 
-    def _use_costs(self, costs: Costs, run_id: bytes) -> None:
-        self.agree("the run and its circuits", repr(costs).encode() + run_id)
+    def use_costs(self, costs: Costs) -> None:
         self.costs = costs
         self.gates = Gates(self.left, self.right, self.prss, costs)
 
@@ -105,9 +133,6 @@ class Session:
         planes = to_planes(values.astype(np.uint64).reshape(-1, 1), width)
         return Shares(self, planes, planes, len(values))
 
-    def row_numbers(self, rows: int) -> Shares:
-        return self.public(in_order(rows), index_bits(rows))
-
     def constant(self, value: int, width: int, rows: int) -> Shares:
         planes = np.zeros((width, words_for(rows)), np.uint64)
         planes[[bit for bit in range(width) if value >> bit & 1]] = ALL_LANES
@@ -115,7 +140,14 @@ class Session:
 
     def random(self, width: int, rows: int) -> Shares:
         """Uniform numbers that no helper knows."""
-        left, right = (stream.words(width, words_for(rows)) for stream in self.prss["secret"])
+        return self._drawn(self.prss["secret"], width, rows)
+
+    def random_in_all_shards(self, width: int, rows: int) -> Shares:
+        """The same ones in every shard. Every shard must draw them."""
+        return self._drawn(self.prss_of_all_shards["common secret"], width, rows)
+
+    def _drawn(self, streams: Streams, width: int, rows: int) -> Shares:
+        left, right = (stream.words(width, words_for(rows)) for stream in streams)
         return Shares(self, left, right, rows)
 
     # Values going out.

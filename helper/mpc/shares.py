@@ -6,7 +6,7 @@ significant first. A one-bit operand meets every bit of the other. Only `&` and 
 A public value is shared as x1 = x2 = x3 = x, so no operation depends on the helper's position.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from helper.mpc.bit_kernels import Indexes
-from helper.mpc.planes import in_order, to_planes, to_table
+from helper.mpc.planes import to_table
 from protos.keystream import Words
 from protos.payload import SharePair
 
@@ -22,12 +22,15 @@ if TYPE_CHECKING:
     from helper.mpc.session import Session
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, weakref_slot=True, eq=False)
 class Shares:
     session: "Session" = field(repr=False)
     left: Words = field(repr=False)  # planes; lanes past the last row hold anything
     right: Words = field(repr=False)
-    rows: int
+    rows: int  # in this shard
+
+    def __post_init__(self) -> None:
+        self.session.shards.track(self)
 
     @property
     def width(self) -> int:
@@ -62,28 +65,9 @@ class Shares:
             return self[:width]
         return join(self, self.session.constant(0, width - self.width, self.rows))
 
-    def rearranged(self, move: Callable[[Words], Words], rows: int) -> "Shares":
-        """Move bits about in a public way, by doing it to both shares."""
-        return Shares(self.session, move(self.left), move(self.right), rows)
-
     def take(self, rows: Indexes) -> "Shares":
+        """Rows of this shard."""
         return self.session.gather(self.to_table(), self.width, rows)
-
-    def row_above(self) -> "Shares":
-        """Each row gets the value of the one before it, and the first row gets zero."""
-
-        def shift(planes: Words) -> Words:
-            shifted = planes << np.uint64(1)
-            shifted[:, 1:] |= planes[:, :-1] >> np.uint64(63)
-            return shifted
-
-        return self.rearranged(shift, self.rows)
-
-    def upside_down(self) -> "Shares":
-        return self.take(in_order(self.rows)[::-1].copy())
-
-    def last_rows(self, count: int) -> "Shares":
-        return self.take(in_order(self.rows)[self.rows - count :])
 
     def to_table(self) -> SharePair:
         return SharePair(to_table(self.left, self.rows), to_table(self.right, self.rows))
@@ -94,14 +78,6 @@ def join(*fields: Shares) -> Shares:
     left = np.concatenate([shares.left for shares in fields])
     right = np.concatenate([shares.right for shares in fields])
     return Shares(fields[0].session, left, right, fields[0].rows)
-
-
-def stack(*tables: Shares) -> Shares:
-    """Tables of one width, one below the other."""
-    first, pairs = tables[0], [table.to_table() for table in tables]
-    left = to_planes(np.concatenate([pair.left for pair in pairs]), first.width)
-    right = to_planes(np.concatenate([pair.right for pair in pairs]), first.width)
-    return Shares(first.session, left, right, sum(table.rows for table in tables))
 
 
 def widths(fields: Iterable[Shares]) -> list[int]:

@@ -17,8 +17,8 @@ def exact(**fields):
     return QueryParameters(site="shop.example", epsilon_units=MAX_EPSILON_UNITS, **fields)
 
 
-def private_totals(query, costs=NEARBY):
-    return reconstruct(run_trio(SharedQuery(query), costs))[:, 0].view(np.int64).tolist()
+def private_totals(query, costs=NEARBY, shards=1):
+    return reconstruct(run_trio(SharedQuery(query, shards), costs))[:, 0].view(np.int64).tolist()
 
 
 @st.composite

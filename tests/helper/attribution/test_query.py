@@ -80,7 +80,7 @@ def test_link_table_with_and_without_numbering_people(tokens, stages):
     order = np.argsort(keys[indexes], kind="stable")
     ordered = keys[indexes][order]
     same = np.append(False, ordered[1:] == ordered[:-1])
-    assert np.array_equal(np.array(as_integers(table))[order], np.arange(2000) | same << 11)
+    assert np.array_equal(np.array(as_integers(table))[order], np.arange(2000) << 1 | same)
     assert seen == stages
 
 
