@@ -15,6 +15,7 @@ from protos.v1.collector_pb2 import TokenGroup
 
 NAME_DTYPE = np.dtype(f"S{NAME_BYTES}")
 REPORT_DTYPE = np.dtype("<u4")
+_BLOCK_ROWS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,15 @@ class ReportList:
         sizes = np.array([group.tokens for group in self.groups], np.int64)
         return np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
 
-    def count_by_group(self, chosen: NDArray[np.bool_] | slice = slice(None)) -> NDArray[np.int64]:
+    def count_by_group(self, chosen: NDArray[np.bool_] | None = None) -> NDArray[np.int64]:
         """Sources and triggers among the chosen reports, as an array of (groups, 2)."""
-        cells = 2 * self.group_of_token[self.token_indexes[chosen]] + self.is_trigger[chosen]
-        return np.bincount(cells, minlength=2 * len(self.groups)).reshape(-1, 2)
+        counts = np.zeros(2 * len(self.groups), np.int64)
+        for start in range(0, len(self.reports), _BLOCK_ROWS):
+            block = slice(start, start + _BLOCK_ROWS)
+            reports = self.reports[block] if chosen is None else self.reports[block][chosen[block]]
+            cells = 2 * self.group_of_token[reports >> 1] + (reports & 1)
+            counts += np.bincount(cells, minlength=len(counts))
+        return counts.reshape(-1, 2)
 
     def digest(self) -> bytes:
         digest = sha256(f"ipa-report-list-1 {len(self.groups)}\n".encode())
@@ -47,15 +53,15 @@ class ReportList:
             digest.update(
                 f"{group.labels} {group.tokens} {group.sources} {group.triggers}\n".encode()
             )
-        digest.update(self.names.tobytes())
-        digest.update(self.reports.tobytes())
+        digest.update(np.ascontiguousarray(self.names).data)
+        digest.update(np.ascontiguousarray(self.reports).data)
         return digest.digest()
 
     def check(self) -> None:
         """Refuse a list that isn't what its groups say."""
         if len(self.names) != sum(group.tokens for group in self.groups):
             raise InvalidInput("the token names don't match the groups' sizes")
-        if len(self.reports) and self.token_indexes.max() >= len(self.names):
+        if len(self.reports) and self.reports.max() >> 1 >= len(self.names):
             raise InvalidInput("a report points past the last token")
         same_group = self.group_of_token[1:] == self.group_of_token[:-1]
         if (same_group & (self.names[1:] <= self.names[:-1])).any():

@@ -18,6 +18,15 @@ KEEPALIVE_OPTIONS = (
     ("grpc.http2.ping_timeout_ms", KEEPALIVE_MILLISECONDS),
     ("grpc.http2.max_pings_without_data", 0),
 )
+SERVER_OPTIONS = (
+    ("grpc.so_reuseport", 0),
+    ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_MILLISECONDS // 2),
+    ("grpc.keepalive_permit_without_calls", 1),
+    # With a fixed, small window, a request stays with its sender until the gate asks for it.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.max_frame_size", 1 << 20),
+    *KEEPALIVE_OPTIONS,
+)
 
 
 def open_channel(

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,8 +16,9 @@ from unittest.mock import patch
 
 from helper.audit.finding import Finding
 from helper.audit.submission import Submission
-from helper.audit.trio import MemoryLink, Switchboard
+from helper.audit.trio import MemoryLink, Switchboard, crew_of
 from helper.mpc.costs import measure_round_trip
+from helper.mpc.crew import Crew
 from helper.mpc.link import Frame, Neighbour
 from helper.mpc.session import DIGEST_BYTES, Session
 from helper.mpc.shares import Shares
@@ -26,6 +28,7 @@ from helper.service.opener import Opened, Opener, open_all
 from helper.service.queries import Phase
 from helper.service.release import answer, settle_all
 from helper.service.settings import ENVIRONMENT_PREFIX
+from helper.service.sharding import Sharding
 from helper.service.state import HelperState
 from protos.epsilon import MAX_EPSILON_UNITS
 from protos.errors import IpaError, VerificationFailed
@@ -73,12 +76,16 @@ class _OpenerInThisProcess(Opener):
 
 
 class Rehearsal:
-    def __init__(self, directory: Path, budget_units: int = MAX_EPSILON_UNITS) -> None:
-        self.now = time.time()
+    def __init__(
+        self, directory: Path, budget_units: int = MAX_EPSILON_UNITS, shards: int = 1
+    ) -> None:
+        self.now, self.shards = time.time(), shards
         # The settings of an operator's real helper must not reach these, and they need no port.
         unrelated = {k: v for k, v in os.environ.items() if not k.startswith(ENVIRONMENT_PREFIX)}
         with (
-            patch.dict(os.environ, unrelated, clear=True),
+            patch.dict(
+                os.environ, unrelated | {f"{ENVIRONMENT_PREFIX}SHARDS": str(shards)}, clear=True
+            ),
             patch.object(local_setup, "_free_addresses", lambda _: ["127.0.0.1:1"] * 3),
         ):
             local_setup.set_up(directory, [SITE], budget_units)
@@ -117,11 +124,11 @@ class Rehearsal:
         switchboard = _TappedSwitchboard(conduct, tamper)
 
         def helper(state: HelperState) -> None:
-            own = _this_thread.conduct = conduct[state.position]
+            _conduct.set(own := conduct[state.position])
             left, right = (MemoryLink(switchboard, state.position, peer) for peer in state.peers)
             try:
                 state.queries.start(query.id)
-                execution.execute(state, query.id, run_id, left, right)
+                execution.execute(state, query.id, run_id, left, right, _hire)
             except Exception as error:
                 own.error = error
                 failure = error if isinstance(error, IpaError) else IpaError("a crash")
@@ -186,10 +193,10 @@ class Rehearsal:
 
 
 @contextmanager
-def rehearsal(budget_units: int = MAX_EPSILON_UNITS) -> Iterator[Rehearsal]:
+def rehearsal(budget_units: int = MAX_EPSILON_UNITS, shards: int = 1) -> Iterator[Rehearsal]:
     with TemporaryDirectory(prefix="ipa-audit-") as directory, ExitStack() as stack:
         stack.enter_context(patch.object(os, "fsync", lambda _: None))  # nothing here must last
-        helpers = Rehearsal(Path(directory), budget_units)
+        helpers = Rehearsal(Path(directory), budget_units, shards)
         stack.callback(helpers.close)
         yield helpers
 
@@ -210,12 +217,17 @@ def finding_of(
         return Finding(name, False, str(breach))
 
 
+def _hire(session: Session, sharding: Sharding) -> AbstractContextManager[Crew]:
+    return crew_of(session, sharding.shards)
+
+
+_conduct: ContextVar[Conduct | None] = ContextVar("conduct", default=None)  # shards inherit it
 _this_thread = threading.local()
 
 
 def own_conduct() -> Conduct:
     """That of the helper which this thread plays."""
-    return getattr(_this_thread, "conduct", None) or Conduct()
+    return _conduct.get() or Conduct()
 
 
 class _TappedSwitchboard(Switchboard):

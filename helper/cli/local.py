@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from helper.cli.options import MemoryLimit, Workers, override_settings
 from helper.cli.serve import STOP_SIGNALS
 
 
@@ -29,6 +30,8 @@ def local(
             show_default="1, or as last time",
         ),
     ] = None,
+    workers: Workers = None,
+    memory_limit: MemoryLimit = None,
 ) -> None:
     """Run three helpers on this machine, to try the system out or to test against it."""
     from helper.service import local_setup
@@ -37,6 +40,7 @@ def local(
     from protos.epsilon import epsilon_units
     from protos.sites import registrable_domain
 
+    override_settings(workers=workers, memory_limit=memory_limit)
     named_sites = [registrable_domain(name) for name in site or ()]
     budget_units = None if budget is None else epsilon_units(budget)
     for number in STOP_SIGNALS:

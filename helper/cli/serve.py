@@ -8,18 +8,21 @@ from typing import Annotated
 
 import typer
 
-from helper.cli.options import HelperDirectory
+from helper.cli.options import HelperDirectory, MemoryLimit, Workers, override_settings
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def serve(
     directory: HelperDirectory,
+    workers: Workers = None,
+    memory_limit: MemoryLimit = None,
     supervised: Annotated[
         bool, typer.Option(help="End as soon as standard input closes.", hidden=True)
     ] = False,
 ) -> None:
     """Run one helper until it is stopped. SIGTERM lets a running query finish first."""
+    override_settings(workers=workers, memory_limit=memory_limit)
     if supervised:
         threading.Thread(target=_exit_with_parent, daemon=True).start()
     # Nothing here multiplies matrices through BLAS, whose idle threads spin.

@@ -1,6 +1,7 @@
 """Who is calling. TLS proves only that the caller holds the key of some trusted certificate,
 and a connection outlives any change of trust, so every call asks again."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import cast
 
@@ -21,8 +22,13 @@ def caller_certificate(context: grpc.ServicerContext) -> x509.Certificate:
 
 
 def peer_position(certificate: x509.Certificate, network: Network, own_position: int) -> int:
-    for position, card in enumerate(network.helpers):
-        if position != own_position and _belongs_to(certificate, card):
+    others = {p: card for p, card in enumerate(network.helpers) if p != own_position}
+    return position_among(certificate, others)
+
+
+def position_among(certificate: x509.Certificate, peers: Mapping[int, HelperCard]) -> int:
+    for position, card in peers.items():
+        if _belongs_to(certificate, card):
             return position
     raise NotAuthorised("only the other two helpers may call the peer service")
 

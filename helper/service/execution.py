@@ -1,25 +1,35 @@
 """One run of one query, from admission to release, over any links."""
 
+import logging
 import time
+from collections.abc import Iterable
+from contextlib import nullcontext
 
-from helper.attribution.link import link
-from helper.attribution.query import run_query
+from helper.attribution.jobs import link_in_shards, query_in_shards
+from helper.mpc.crew import Crew
 from helper.mpc.link import Link
 from helper.mpc.memory import release_memory
 from helper.mpc.session import Session
+from helper.mpc.shards import even_parts
 from helper.service import admission
 from helper.service.admission import Admission
 from helper.service.link_tables import Screening
 from helper.service.queries import Query
 from helper.service.release import release
+from helper.service.sharding import Hire, agree_on_sharding
+from helper.service.sizing import Size
 from helper.service.state import HelperState
 from protos.epochs import EPOCH_SECONDS, MAX_EPOCH
 from protos.errors import VerificationFailed
 from protos.payload import SharePair
 from protos.v1 import collector_pb2 as pb
 
+log = logging.getLogger(__name__)
 
-def execute(state: HelperState, query_id: str, run_id: str, left: Link, right: Link) -> None:
+
+def execute(
+    state: HelperState, query_id: str, run_id: str, left: Link, right: Link, hire: Hire
+) -> None:
     def progress(stage: str, fraction: float) -> None:
         state.queries.report_progress(query_id, stage, fraction)
 
@@ -27,36 +37,40 @@ def execute(state: HelperState, query_id: str, run_id: str, left: Link, right: L
     progress("admit", 0)
     query = state.queries.get(query_id)
     upload = state.spool.of(query)
-    started = time.perf_counter() - (upload.working.seconds - upload.opening.seconds)
+    linked = started = time.perf_counter() - (upload.working.seconds - upload.opening.seconds)
     link_id = upload.submission().link_id
     session = Session.start(state.position, left, right, bytes.fromhex(query_id + run_id))
     request_digest = admission.agree_on_request(session, query, run_id, link_id)
+    sharding = agree_on_sharding(session, state.settings, Size.of(query.request))
 
     if link_id:
-        screening, table = state.link_tables.load(query, link_id)
-        admitted = admission.admit(session, state, query, request_digest, screening)
-        linked = started
+        screening = state.link_tables.screening(query, link_id)
     else:
         screening, match_keys, indexes = admission.screen(
             session, state, query, upload.report_list(), upload.unopened()
         )
-        admitted = admission.admit(session, state, query, request_digest, screening)
         release_memory()  # what the upload freed is too scattered to reuse
-        table = link(session, match_keys, indexes, progress)
-        del match_keys, indexes
-        link_id = _keep(state, query, admitted, screening, table)
-        linked = time.perf_counter()
+    admitted = admission.admit(session, state, query, request_digest, screening)
+    sizes = [rows.stop - rows.start for rows in even_parts(screening.reports, sharding.shards)]
 
-    payload = upload.payload()
-    if admitted.drops:
-        payload = payload[screening.kept]
-    try:
-        totals = run_query(
-            session, query.parameters, table, screening.is_trigger, payload, progress
-        )
-    except VerificationFailed:
-        state.link_tables.delete(link_id)  # in case it is the table that is wrong
-        raise
+    with hire(session, sharding) if sharding.shards > 1 else nullcontext(Crew(session)) as crew:
+        if link_id:
+            table: Iterable[SharePair] = state.link_tables.parts(link_id, sizes)
+        else:
+            table = link_in_shards(crew, match_keys, indexes, progress)
+            del match_keys, indexes
+            link_id = _keep(state, query, admitted, screening, table)
+            linked = time.perf_counter()
+        payload = upload.payload(screening.kept, sizes)
+        try:
+            totals = query_in_shards(
+                crew, query.parameters, table, screening.is_trigger, payload, progress
+            )
+        except VerificationFailed:
+            state.link_tables.delete(link_id)  # in case it is the table that is wrong
+            raise
+    if sharding.shards > 1:
+        log.info("ran in shards", extra={"cpu_seconds": crew.cpu_seconds, "bytes": crew.bytes_sent})
 
     result = pb.QueryResult(
         digest=admitted.digest,
@@ -77,7 +91,11 @@ def execute(state: HelperState, query_id: str, run_id: str, left: Link, right: L
 
 
 def _keep(
-    state: HelperState, query: Query, admitted: Admission, screening: Screening, table: SharePair
+    state: HelperState,
+    query: Query,
+    admitted: Admission,
+    screening: Screening,
+    table: Iterable[SharePair],
 ) -> str:
     link_id = admitted.digest[:16].hex()
     expires = state.clock() + state.settings.limits.link_table_seconds

@@ -6,11 +6,12 @@ carries its dropped set, from which each reuse derives the fan-out and the charg
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from hashlib import sha256
 from pathlib import Path
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,11 @@ from protos.payload import SharePair
 from protos.private_files import private_directory
 from protos.v1 import collector_pb2 as pb
 
+# Beside the screening's arrays, the archive has each kept report's two shares.
+_ROWS = "rows"
+_SHARE_DTYPE = np.dtype("<u4")
+_ROW_BYTES = 2 * _SHARE_DTYPE.itemsize
+
 
 @dataclass(frozen=True)
 class Screening:
@@ -31,6 +37,11 @@ class Screening:
     kept: NDArray[np.bool_]  # for each report
     is_trigger: NDArray[np.bool_]  # for each kept report
     kept_counts: NDArray[np.int64]  # (groups, 2): sources and triggers
+
+    @property
+    def reports(self) -> int:
+        """That were kept."""
+        return len(self.is_trigger)
 
     def arrays(self) -> dict[str, NDArray[np.generic]]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -70,11 +81,11 @@ class LinkTables:
         query: Query,
         link_id: str,
         screening: Screening,
-        table: SharePair,
+        table: Iterable[SharePair],
         expires: float,
         oldest_epoch: int,
     ) -> None:
-        arrays = screening.arrays() | {"left": table.left, "right": table.right}
+        arrays = screening.arrays()
         # The row comes first, so that no file is ever without one to expire it.
         self._database.execute(
             "INSERT INTO link_tables VALUES (?, ?, ?, ?, ?, ?)",
@@ -83,28 +94,39 @@ class LinkTables:
             expires,
             oldest_epoch,
             query.collector,
-            sum(array.nbytes for array in arrays.values()),
+            sum(array.nbytes for array in arrays.values()) + _ROW_BYTES * screening.reports,
         )
         partial = self._path(link_id).with_suffix(".partial")
         partial.touch(0o600)
-        with partial.open("wb") as file:
+        with partial.open("r+b") as file:
             np.savez(file, allow_pickle=False, **arrays)
+            with ZipFile(file, "a") as archive, archive.open(_ROWS, "w", force_zip64=True) as rows:
+                for part in table:
+                    rows.write(np.hstack([part.left, part.right]).astype(_SHARE_DTYPE).tobytes())
             file.flush()
             os.fsync(file)
         partial.replace(self._path(link_id))
 
-    def load(self, query: Query, link_id: str) -> tuple[Screening, SharePair]:
+    def screening(self, query: Query, link_id: str) -> Screening:
         self.check_live(query, link_id)
+        with self._reading(link_id), np.load(self._path(link_id)) as file:
+            return Screening(*(file[field.name] for field in fields(Screening)))
+
+    def parts(self, link_id: str, sizes: Iterable[int]) -> Iterator[SharePair]:
+        with self._reading(link_id), ZipFile(self._path(link_id)) as file, file.open(_ROWS) as rows:
+            for size in sizes:
+                shares = np.frombuffer(rows.read(size * _ROW_BYTES), _SHARE_DTYPE).reshape(size, 2)
+                yield SharePair(shares[:, :1].astype(np.uint64), shares[:, 1:].astype(np.uint64))
+
+    @contextmanager
+    def _reading(self, link_id: str) -> Iterator[None]:
         try:
-            with np.load(self._path(link_id)) as file:
-                arrays = dict(file)
-        except (BadZipFile, ValueError, EOFError):
+            yield
+        except (BadZipFile, ValueError, EOFError, KeyError, FileNotFoundError):
             self.delete(link_id)
             raise UploadAgain(
-                "the stored link table is damaged; upload the reports again"
+                "the stored link table is damaged or gone; upload the reports again"
             ) from None
-        table = SharePair(arrays.pop("left"), arrays.pop("right"))
-        return Screening(**arrays), table
 
     def stored_bytes(self, collector: str) -> int:
         statement = "SELECT total(bytes) FROM link_tables WHERE collector = ?"

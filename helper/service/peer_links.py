@@ -8,9 +8,12 @@ Every run makes its own connections, so none is left idle for a middlebox to for
 import queue
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import copy
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
 
 import grpc
 import grpc.experimental
@@ -22,6 +25,7 @@ from protos.errors import (
     IncompatibleVersion,
     InvalidInput,
     IpaError,
+    UnknownQuery,
     VerificationFailed,
 )
 from protos.network import HelperCard
@@ -31,6 +35,7 @@ from protos.v1.peer_pb2_grpc import PeerStub
 
 PROTOCOL_VERSION = 1
 CALL_SECONDS = 10
+OWN_LANE = 0  # shards use those after it
 
 _CHANNEL_OPTIONS = (
     (grpc.experimental.ChannelOptions.SingleThreadedUnaryStream, 1),
@@ -73,24 +78,52 @@ def calling(state: HelperState, position: int) -> Iterator[PeerStub]:
             raise error_from_call(failure, card) from None
 
 
+@dataclass(frozen=True)
+class Parties:
+    """All that a process needs to make a run's links."""
+
+    query_id: str
+    run_id: str
+    peers: Mapping[int, HelperCard]  # by position: the left, then the right
+    tls_pair: tuple[bytes, bytes] = field(repr=False)
+
+    @classmethod
+    def of(cls, state: HelperState, query_id: str, run_id: str) -> Self:
+        peers = {peer: peer_card(state, peer) for peer in state.peers}
+        return cls(query_id, run_id, peers, state.keyring.tls_pair())
+
+
 class PeerLink:
-    def __init__(self, state: HelperState, position: int, query_id: str, run_id: str) -> None:
-        self.card = peer_card(state, position)
+    def __init__(self, parties: Parties, peer: int, lane: int) -> None:
+        self.card = parties.peers[peer]
         self.name = f"helper {self.card.origin}"
+        self._tls_pair = parties.tls_pair
         self._waiting_since: float | None = None
-        self._channel = peer_channel(state, self.card)
-        self.stub = PeerStub(self._channel)
+        self._channel: grpc.Channel | None = None
         self._listen = pb.ListenRequest(
-            protocol_version=PROTOCOL_VERSION, query_id=query_id, run_id=run_id
+            protocol_version=PROTOCOL_VERSION,
+            query_id=parties.query_id,
+            run_id=parties.run_id,
+            lane=lane,
         )
         self._incoming: Iterator[pb.Frame] = iter(())
         self._outgoing: queue.SimpleQueue[Frame | None] = queue.SimpleQueue()
         self._listener = threading.Lock()
         self._failure: IpaError | None = None
 
-    def connect(self) -> None:
+    @cached_property
+    def stub(self) -> PeerStub:
+        self._channel = open_channel(self.card, *self._tls_pair, _CHANNEL_OPTIONS)
+        stub = PeerStub(self._channel)
+        self._check_unbroken()  # a break that came just now found no channel to close
+        return stub
+
+    def connect(self, address: str | None = None) -> None:
+        """To the peer itself, or to one of its workers, which has the same certificate."""
+        self.card = self.card.model_copy(update={"address": address or self.card.address})
+        stub = self.stub
         with suppress(ValueError):  # already broken off, as the first use will say
-            self._incoming = self.stub.Listen(self._listen)
+            self._incoming = stub.Listen(self._listen)
 
     def send(self, frame: Frame) -> None:
         self._check_unbroken()
@@ -121,13 +154,11 @@ class PeerLink:
     def break_off(self, failure: IpaError) -> None:
         """From any thread: wake and fail the computation here, and tell the neighbour why."""
         self._failure = self._failure or copy(failure)
-        self._outgoing.put(None)
-        self._channel.close()
+        self._hang_up()
 
     def close(self) -> None:
         """From the computing thread. Frames that are queued still go out, unless it failed."""
-        self._outgoing.put(None)
-        self._channel.close()
+        self._hang_up()
         # gRPC frees a call that is read without a thread only once its last event is taken.
         with suppress(grpc.RpcError, ValueError):
             for _ in self._incoming:
@@ -141,7 +172,53 @@ class PeerLink:
         if since is not None and time.monotonic() - since > patience:
             raise HelperUnavailable(f"{self.name} has sent nothing for {patience:g} seconds")
 
+    def _hang_up(self) -> None:
+        self._outgoing.put(None)
+        if self._channel:
+            self._channel.close()
+
     def _check_unbroken(self) -> None:
         if self._failure:
             # Only copies are raised: a traceback kept here would keep the run's tables alive.
             raise copy(self._failure)
+
+
+class Links:
+    """Those of one run that one process serves: a pair for each lane."""
+
+    def __init__(self, parties: Parties) -> None:
+        self.parties = parties
+        self.lanes = 0  # of the whole run, besides its own
+        self.broken = threading.Event()
+        self._links: dict[tuple[int, int], PeerLink] = {}
+
+    def add(self, lane: int) -> tuple[PeerLink, PeerLink]:
+        left, right = (
+            self._links.setdefault((peer, lane), PeerLink(self.parties, peer, lane))
+            for peer in self.parties.peers
+        )
+        return left, right
+
+    def frames_for(self, peer: int, request: pb.ListenRequest) -> Iterator[pb.Frame]:
+        if (request.query_id, request.run_id) != (self.parties.query_id, self.parties.run_id):
+            raise UnknownQuery("this run has not begun here")
+        if (peer, request.lane) not in self._links:
+            raise InvalidInput(f"lane {request.lane} of this run is not served here")
+        return self._links[peer, request.lane].frames_to_send()
+
+    def break_off(self, failure: IpaError) -> None:
+        self.broken.set()
+        for link in list(self._links.values()):
+            link.break_off(failure)
+
+    def check_deadlines(self, patience: float) -> None:
+        """A peer with one worker takes the lanes in turn, and so each may wait for the others."""
+        try:
+            for (_, lane), link in list(self._links.items()):
+                link.check_alive(patience * (self.lanes if lane else 1))
+        except HelperUnavailable as failure:
+            self.break_off(failure)
+
+    def close(self) -> None:
+        for link in self._links.values():
+            link.close()

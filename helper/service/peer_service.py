@@ -13,7 +13,7 @@ from helper.service.release import answer
 from helper.service.restore import ledger_pages
 from helper.service.runner import LEADER, Runner
 from helper.service.state import HelperState
-from protos.errors import HelperUnavailable, InvalidInput, NotAuthorised, error_of_kind
+from protos.errors import HelperUnavailable, NotAuthorised, error_of_kind
 from protos.v1 import peer_pb2 as pb
 from protos.v1.peer_pb2_grpc import PeerServicer
 
@@ -35,9 +35,7 @@ class PeerService(PeerServicer):
     ) -> Iterator[pb.Frame]:
         peer = self._caller(context)
         check_version(request.protocol_version)
-        if request.shard:
-            raise InvalidInput(f"this run has no shard {request.shard}")
-        yield from self._runner.link_to(peer, request.query_id, request.run_id).frames_to_send()
+        yield from self._runner.links_of(request.query_id).frames_for(peer, request)
 
     def Abort(self, request: pb.AbortRequest, context: grpc.ServicerContext) -> pb.AbortResponse:
         origin = self._state.network.helpers[self._caller(context)].origin

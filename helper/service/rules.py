@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from helper.service.collectors import Collector
+from helper.service.sizing import Size
 from helper.service.state import HelperState
 from protos.drops import reason_name
 from protos.errors import InvalidInput, TooManyDropped, WrongFanOut
@@ -110,6 +111,7 @@ def refuse_if_hopeless(
     parameters.check_totals_fit(int(groups.counts[:, 1].sum()))
     check_limit("reports", int(groups.counts.sum()), state.settings.limits.reports)
     check_limit("tokens", int(groups.tokens.sum()), state.settings.limits.reports)
+    Size.of(request).shards_wanted(state.settings)
     if len(set(groups.labels)) < len(groups.labels):
         raise InvalidInput("two token groups have the same labels")
 

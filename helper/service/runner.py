@@ -13,10 +13,11 @@ import grpc
 from helper.mpc.memory import release_memory
 from helper.service.execution import execute
 from helper.service.failures import MAX_MESSAGE_CHARACTERS, explained
-from helper.service.peer_links import CALL_SECONDS, PeerLink, calling
+from helper.service.peer_links import CALL_SECONDS, OWN_LANE, Links, Parties, calling
 from helper.service.queries import Phase, check_id
 from helper.service.recovery import Recovery
 from helper.service.state import HelperState
+from helper.service.workers.hiring import Hiring, Pool
 from protos.errors import HelperUnavailable, InvalidInput, IpaError, UnknownQuery
 from protos.rpc import error_from_call
 from protos.v1 import peer_pb2 as pb
@@ -31,20 +32,23 @@ log = logging.getLogger(__name__)
 
 
 class Run:
-    def __init__(self, state: HelperState, query_id: str, run_id: str) -> None:
+    def __init__(self, state: HelperState, pool: Pool | None, query_id: str, run_id: str) -> None:
         self.query_id = query_id
         self.id = run_id
         self.ended = False
-        self.links = {peer: PeerLink(state, peer, query_id, run_id) for peer in state.peers}
+        self.links = Links(Parties.of(state, query_id, run_id))
+        self.own_links = self.links.add(OWN_LANE)
+        self.hiring = Hiring(state, pool, self.links)
 
     def break_off(self, failure: IpaError) -> None:
-        for link in self.links.values():
-            link.break_off(failure)
+        self.links.break_off(failure)
+        self.hiring.stop_workers()
 
 
 class Runner:
-    def __init__(self, state: HelperState, recovery: Recovery) -> None:
+    def __init__(self, state: HelperState, recovery: Recovery, pool: Pool | None = None) -> None:
         self._state = state
+        self._pool = pool
         self._recovery = recovery
         self._draining = False
         self._runs: dict[str, Run] = {}  # by query id
@@ -77,14 +81,14 @@ class Runner:
             self._add_run(query_id, run_id)
             self._turns.put(query_id)
 
-    def link_to(self, peer: int, query_id: str, run_id: str) -> PeerLink:
+    def links_of(self, query_id: str) -> Links:
         with self._runs_changed:
             # The caller may have heard from the leader first.
             self._runs_changed.wait_for(lambda: query_id in self._runs, CALL_SECONDS)
             run = self._runs.get(query_id)
-        if run is None or run.id != run_id:
+        if run is None:
             raise UnknownQuery(f"helper {LEADER} has not begun this run here")
-        return run.links[peer]
+        return run.links
 
     def abort(self, query_id: str, failure: IpaError, *, tell_peers: bool = True) -> None:
         """End a query at no cost, unless its result is already stored."""
@@ -126,18 +130,14 @@ class Runner:
     def check_deadlines(self) -> None:
         """The watchdog's round."""
         for run in list(self._runs.values()):
-            try:
-                for link in run.links.values():
-                    link.check_alive(self._state.settings.limits.peer_silence_seconds)
-            except HelperUnavailable as failure:
-                run.break_off(failure)
+            run.links.check_deadlines(self._state.settings.limits.peer_silence_seconds)
 
     def _add_run(self, query_id: str, run_id: str) -> None:
         with self._runs_changed:
             ended = [run for run in self._runs.values() if run.ended]
             for run in ended[:-_ENDED_RUNS_KEPT]:
                 del self._runs[run.query_id]
-            self._runs[query_id] = Run(self._state, query_id, run_id)
+            self._runs[query_id] = Run(self._state, self._pool, query_id, run_id)
             self._runs_changed.notify_all()
 
     def _take_turns(self) -> None:
@@ -148,8 +148,7 @@ class Runner:
             except Exception as cause:
                 self._fail(query_id, explained(cause))
             if run := self._runs.get(query_id):
-                for link in run.links.values():
-                    link.close()
+                run.links.close()
                 run.ended = True
             self._state.spool.delete(query_id)
 
@@ -167,10 +166,10 @@ class Runner:
             self._add_run(query_id, secrets.token_hex(16))
             _announce(self._runs[query_id])
         run = self._runs[query_id]
-        left, right = run.links.values()
+        left, right = run.own_links
         left.connect()
         right.connect()
-        execute(self._state, query_id, run.id, left, right)
+        execute(self._state, query_id, run.id, left, right, run.hiring.crew)
 
     def _fail(self, query_id: str, failure: IpaError) -> None:
         stage = self._state.queries.stage(query_id)
@@ -200,7 +199,7 @@ class Runner:
 
 def _announce(run: Run) -> None:
     request = pb.BeginRequest(query_id=run.query_id, run_id=run.id)
-    links = list(run.links.values())
+    links = run.own_links
     calls = [link.stub.Begin.future(request, timeout=CALL_SECONDS) for link in links]
     for link, call in zip(links, calls, strict=True):
         try:

@@ -21,7 +21,7 @@ from helper.service.scheduling import let_running_threads_finish
 from helper.service.state import HelperState
 from helper.service.watching import Watch
 from protos.errors import InvalidInput
-from protos.rpc import KEEPALIVE_MILLISECONDS, KEEPALIVE_OPTIONS
+from protos.rpc import SERVER_OPTIONS
 from protos.v1.collector_pb2_grpc import add_CollectorServicer_to_server
 from protos.v1.peer_pb2_grpc import add_PeerServicer_to_server
 
@@ -30,15 +30,6 @@ _THREADS = 8 * CALLS_PER_CALLER
 _FETCH_SECONDS = 2
 _WATCHDOG_SECONDS = 0.5
 _CLEANING_SECONDS = 60
-_OPTIONS = (
-    ("grpc.so_reuseport", 0),
-    ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_MILLISECONDS // 2),
-    ("grpc.keepalive_permit_without_calls", 1),
-    # With a fixed, small window, a request stays with its sender until the gate asks for it.
-    ("grpc.http2.bdp_probe", 0),
-    ("grpc.http2.max_frame_size", 1 << 20),
-    *KEEPALIVE_OPTIONS,
-)
 
 log = logging.getLogger(__name__)
 
@@ -56,13 +47,14 @@ def serve(directory: Path, stop: threading.Event, on_ready: Callable[[str], None
         from helper.service.peer_service import PeerService
         from helper.service.recovery import Recovery
         from helper.service.runner import Runner
+        from helper.service.workers.pools import pool_of
 
         opener.wait_until_warm()
         recovery = Recovery(state)
-        runner = Runner(state, recovery)
+        runner = Runner(state, recovery, pool_of(state))
         runner.end_interrupted_runs()
         server = grpc.server(
-            ThreadPoolExecutor(_THREADS, "call"), interceptors=[Gate(state)], options=_OPTIONS
+            ThreadPoolExecutor(_THREADS, "call"), interceptors=[Gate(state)], options=SERVER_OPTIONS
         )
         add_CollectorServicer_to_server(
             CollectorService(state, Intake(state, opener), runner, recovery), server
@@ -91,7 +83,7 @@ def _load_kernels(network_file: Path) -> None:
     """Of helpers that start together from one network file, one compiles for all."""
     import_module("numba")
     with one_goes_first(network_file):
-        import_module("helper.attribution.query")
+        import_module("helper.attribution.jobs")
 
 
 def _credentials(state: HelperState) -> grpc.ServerCredentials:

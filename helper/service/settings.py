@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import ByteSize, Field, IPvAnyNetwork
 
 from protos.errors import InvalidInput
 from protos.network import Address, Origin
@@ -17,14 +17,16 @@ from protos.validation import Record
 FORMAT_VERSION = 1
 SETTINGS_FILE = "helper.toml"
 ENVIRONMENT_PREFIX = "IPA_HELPER_"
+MAX_WORKERS = 128
+FEW_SHARDS = 16
 # The folder, and what Kubernetes sets in every pod for a service whose name starts `ipa-helper`.
 _NOT_A_SETTING = re.compile(r"DIR|(\w+_)?(SERVICE_HOST|PORT(_\w+)?)")
 
 
 class Limits(Record):
-    reports: int = Field(default=2**24, ge=0, le=MAX_REPORTS)
+    reports: int = Field(default=2**26, ge=0, le=MAX_REPORTS)
     breakdowns: int = Field(default=MAX_BREAKDOWNS, ge=1, le=MAX_BREAKDOWNS)
-    upload_bytes: int = Field(default=2**30, ge=1)  # for each query, its tokens aside
+    upload_bytes: int = Field(default=2**32, ge=1)  # for each query, its tokens aside
     stored_bytes: int = Field(default=2**35, ge=1)  # for each collector
     open_queries: int = Field(default=64, ge=1)  # for each collector
     # How long a neighbour that is still connected may leave a run without its next message.
@@ -40,6 +42,13 @@ class Settings(Record):
     peer_addresses: dict[Origin, Address] = Field(default_factory=dict)  # over the network file's
     log_format: Literal["json", "text"] = "json"
     drain_seconds: float = Field(default=120, ge=0)  # for a running query, after SIGTERM
+    workers: int = Field(default=1, ge=1, le=MAX_WORKERS)  # one is the helper's own process
+    # For all the helper's processes, or on a cluster for each. By default, so much for each worker.
+    memory_limit: ByteSize | None = None
+    shards: int = Field(default=1, ge=1, le=FEW_SHARDS)  # at least this many, for any query
+    cluster: Address | None = None  # the head of a Ray cluster that runs the workers
+    worker_ports_from: int = Field(default=0, ge=0, le=2**16 - MAX_WORKERS)  # 0 takes any
+    peer_worker_networks: tuple[IPvAnyNetwork, ...] = ()  # besides each peer's own host
     limits: Limits = Limits()
 
     @classmethod
@@ -56,9 +65,9 @@ class Settings(Record):
 
 
 def _value(variable: str, text: str) -> Any:
-    """A table is given as JSON. Validation turns other text into the setting's type."""
+    """A table or a list is given as JSON. Validation turns other text into the setting's type."""
     try:
-        return json.loads(text) if text.startswith("{") else text
+        return json.loads(text) if text.startswith(("{", "[")) else text
     except ValueError as error:
         raise InvalidInput(f"{variable} is not valid JSON: {error}") from None
 

@@ -4,7 +4,7 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,14 +14,15 @@ from numpy.typing import NDArray
 
 from helper.service.queries import Query
 from protos.errors import InvalidInput
-from protos.keystream import SEED_BYTES
+from protos.keystream import SEED_BYTES, Keystream, Words
 from protos.parameters import QueryParameters
-from protos.payload import EXPLICIT_SHARE, PayloadLayout, SharePair, expand_share, shares_held
+from protos.payload import EXPLICIT_SHARE, PayloadLayout, SharePair, shares_held
 from protos.private_files import private_directory, write_private
 from protos.report_list import NAME_DTYPE, REPORT_DTYPE, ReportList
 from protos.v1 import collector_pb2 as pb
 
 _SHARE_DTYPE = np.dtype("<u8")
+_LEAST_BLOCK_ROWS = 1 << 16
 
 
 class Stopwatch:
@@ -70,7 +71,7 @@ class Upload:
         self.working = Stopwatch()  # all work before the run, opening included
         self._directory = directory
         self._request = query.request
-        self._shape = query.reports, PayloadLayout.of(query.parameters).limbs
+        self._limbs = PayloadLayout.of(query.parameters).limbs
         self._shares = shares_held(position)
         self._sizes = part_sizes(query.request, position)
 
@@ -133,15 +134,26 @@ class Upload:
             self._read(pb.Part.Name(pb.PART_REPORTS), REPORT_DTYPE),
         )
 
-    def payload(self) -> SharePair:
-        submission = self.submission()
+    def payload(self, kept: NDArray[np.bool_], sizes: Sequence[int]) -> Iterator[SharePair]:
+        """The kept reports' shares, in consecutive parts of these sizes."""
+        submission, block_rows = self.submission(), max(*sizes, _LEAST_BLOCK_ROWS)
         left, right = (
-            expand_share(seed, *self._shape)
-            if seed
-            else self._read(pb.Part.Name(pb.PART_PAYLOAD_SHARE), _SHARE_DTYPE).reshape(self._shape)
+            _in_parts(self._kept_blocks(seed, kept, block_rows), sizes)
             for seed in (submission.left_seed, submission.right_seed)
         )
-        return SharePair(left, right)
+        return map(SharePair, left, right)
+
+    def _kept_blocks(self, seed: bytes, kept: NDArray[np.bool_], rows: int) -> Iterator[Words]:
+        stream, limbs = Keystream(seed) if seed else None, self._limbs
+        for start in range(0, len(kept) + 1, rows):
+            wanted = kept[start : start + rows]
+            if stream:
+                block = stream.words(len(wanted), limbs)
+            else:
+                name = pb.Part.Name(pb.PART_PAYLOAD_SHARE)
+                block = self._read(name, _SHARE_DTYPE, start * limbs, len(wanted) * limbs)
+            block = block.reshape(-1, limbs)
+            yield block if wanted.all() else block.compress(wanted, axis=0)
 
     def _received(self, name: str) -> int:
         path = self._directory / name
@@ -153,9 +165,22 @@ class Upload:
         with (self._directory / name).open("ab") as file:
             file.write(data)
 
-    def _read(self, name: str, dtype: np.dtype[Any]) -> NDArray[Any]:
+    def _read(
+        self, name: str, dtype: np.dtype[Any], start: int = 0, count: int = -1
+    ) -> NDArray[Any]:
         path = self._directory / name
-        return np.fromfile(path, dtype) if path.exists() else np.empty(0, dtype)
+        if not path.exists():
+            return np.empty(0, dtype)
+        return np.fromfile(path, dtype, count, offset=start * dtype.itemsize)
+
+
+def _in_parts(blocks: Iterator[Words], sizes: Sequence[int]) -> Iterator[Words]:
+    held = next(blocks)
+    for size in sizes:
+        while len(held) < size:
+            held = np.concatenate([held, next(blocks)])
+        yield held[:size]
+        held = held[size:]
 
 
 class Spool:

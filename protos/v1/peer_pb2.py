@@ -24,45 +24,49 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14protos/v1/peer.proto\x12\x06ipa.v1\"0\n\x0c\x42\x65ginRequest\x12\x10\n\x08query_id\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\"\x0f\n\rBeginResponse\"Z\n\rListenRequest\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x10\n\x08query_id\x18\x02 \x01(\t\x12\x0e\n\x06run_id\x18\x03 \x01(\t\x12\r\n\x05shard\x18\x04 \x01(\r\"?\n\x0c\x41\x62ortRequest\x12\x10\n\x08query_id\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\"\x0f\n\rAbortResponse\"S\n\rSettleRequest\x12\x10\n\x08query_id\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\x0e\n\x06\x64igest\x18\x03 \x01(\x0c\x12\x10\n\x08sequence\x18\x04 \x01(\x03\"F\n\x0eSettleResponse\x12\"\n\x08standing\x18\x01 \x01(\x0e\x32\x10.ipa.v1.Standing\x12\x10\n\x08sequence\x18\x02 \x01(\x03\"1\n\x15\x43ompareLedgersRequest\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\"A\n\x16\x43ompareLedgersResponse\x12\x15\n\rsequence_seen\x18\x01 \x01(\x03\x12\x10\n\x08sequence\x18\x02 \x01(\x03\"\x13\n\x11ReadLedgerRequest\"v\n\x05\x44\x65\x62it\x12\x10\n\x08query_id\x18\x01 \x01(\t\x12\x0c\n\x04site\x18\x02 \x01(\t\x12\r\n\x05\x65poch\x18\x03 \x01(\r\x12\x10\n\x08provider\x18\x04 \x01(\t\x12\r\n\x05units\x18\x05 \x01(\x04\x12\x1d\n\x15\x63ollector_fingerprint\x18\x06 \x01(\t\">\n\nLedgerPage\x12\x1d\n\x06\x64\x65\x62its\x18\x01 \x03(\x0b\x32\r.ipa.v1.Debit\x12\x11\n\tquery_ids\x18\x02 \x03(\t\"%\n\x0cProbeRequest\x12\x15\n\rpadding_bytes\x18\x01 \x01(\r\"\x96\x01\n\rProbeResponse\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x0f\n\x07release\x18\x02 \x01(\t\x12\x14\n\x0cunix_seconds\x18\x03 \x01(\x01\x12\x1b\n\x13network_fingerprint\x18\x04 \x01(\t\x12\x16\n\x0enetwork_serial\x18\x05 \x01(\x04\x12\x0f\n\x07padding\x18\x06 \x01(\x0c\"&\n\x05\x46rame\x12\x0c\n\x04step\x18\x01 \x01(\t\x12\x0f\n\x07payload\x18\x02 \x01(\x0c*d\n\x08Standing\x12\x14\n\x10STANDING_UNKNOWN\x10\x00\x12\x13\n\x0fSTANDING_STORED\x10\x01\x12\x15\n\x11STANDING_RELEASED\x10\x02\x12\x16\n\x12STANDING_ABANDONED\x10\x03\x32\xa3\x03\n\x04Peer\x12\x34\n\x05\x42\x65gin\x12\x14.ipa.v1.BeginRequest\x1a\x15.ipa.v1.BeginResponse\x12\x30\n\x06Listen\x12\x15.ipa.v1.ListenRequest\x1a\r.ipa.v1.Frame0\x01\x12\x34\n\x05\x41\x62ort\x12\x14.ipa.v1.AbortRequest\x1a\x15.ipa.v1.AbortResponse\x12\x37\n\x06Settle\x12\x15.ipa.v1.SettleRequest\x1a\x16.ipa.v1.SettleResponse\x12O\n\x0e\x43ompareLedgers\x12\x1d.ipa.v1.CompareLedgersRequest\x1a\x1e.ipa.v1.CompareLedgersResponse\x12=\n\nReadLedger\x12\x19.ipa.v1.ReadLedgerRequest\x1a\x12.ipa.v1.LedgerPage0\x01\x12\x34\n\x05Probe\x12\x14.ipa.v1.ProbeRequest\x1a\x15.ipa.v1.ProbeResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14protos/v1/peer.proto\x12\x06ipa.v1\"0\n\x0c\x42\x65ginRequest\x12\x10\n\x08query_id\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\"\x0f\n\rBeginResponse\"Y\n\rListenRequest\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x10\n\x08query_id\x18\x02 \x01(\t\x12\x0e\n\x06run_id\x18\x03 \x01(\t\x12\x0c\n\x04lane\x18\x04 \x01(\r\"?\n\x0c\x41\x62ortRequest\x12\x10\n\x08query_id\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\"\x0f\n\rAbortResponse\"S\n\rSettleRequest\x12\x10\n\x08query_id\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\x0e\n\x06\x64igest\x18\x03 \x01(\x0c\x12\x10\n\x08sequence\x18\x04 \x01(\x03\"F\n\x0eSettleResponse\x12\"\n\x08standing\x18\x01 \x01(\x0e\x32\x10.ipa.v1.Standing\x12\x10\n\x08sequence\x18\x02 \x01(\x03\"1\n\x15\x43ompareLedgersRequest\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\"A\n\x16\x43ompareLedgersResponse\x12\x15\n\rsequence_seen\x18\x01 \x01(\x03\x12\x10\n\x08sequence\x18\x02 \x01(\x03\"\x13\n\x11ReadLedgerRequest\"v\n\x05\x44\x65\x62it\x12\x10\n\x08query_id\x18\x01 \x01(\t\x12\x0c\n\x04site\x18\x02 \x01(\t\x12\r\n\x05\x65poch\x18\x03 \x01(\r\x12\x10\n\x08provider\x18\x04 \x01(\t\x12\r\n\x05units\x18\x05 \x01(\x04\x12\x1d\n\x15\x63ollector_fingerprint\x18\x06 \x01(\t\">\n\nLedgerPage\x12\x1d\n\x06\x64\x65\x62its\x18\x01 \x03(\x0b\x32\r.ipa.v1.Debit\x12\x11\n\tquery_ids\x18\x02 \x03(\t\"%\n\x0cProbeRequest\x12\x15\n\rpadding_bytes\x18\x01 \x01(\r\"\x96\x01\n\rProbeResponse\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x0f\n\x07release\x18\x02 \x01(\t\x12\x14\n\x0cunix_seconds\x18\x03 \x01(\x01\x12\x1b\n\x13network_fingerprint\x18\x04 \x01(\t\x12\x16\n\x0enetwork_serial\x18\x05 \x01(\x04\x12\x0f\n\x07padding\x18\x06 \x01(\x0c\"d\n\rLaneAddresses\x12,\n\x05lanes\x18\x01 \x03(\x0b\x32\x1d.ipa.v1.LaneAddresses.Address\x1a%\n\x07\x41\x64\x64ress\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r\"&\n\x05\x46rame\x12\x0c\n\x04step\x18\x01 \x01(\t\x12\x0f\n\x07payload\x18\x02 \x01(\x0c*d\n\x08Standing\x12\x14\n\x10STANDING_UNKNOWN\x10\x00\x12\x13\n\x0fSTANDING_STORED\x10\x01\x12\x15\n\x11STANDING_RELEASED\x10\x02\x12\x16\n\x12STANDING_ABANDONED\x10\x03\x32\xa3\x03\n\x04Peer\x12\x34\n\x05\x42\x65gin\x12\x14.ipa.v1.BeginRequest\x1a\x15.ipa.v1.BeginResponse\x12\x30\n\x06Listen\x12\x15.ipa.v1.ListenRequest\x1a\r.ipa.v1.Frame0\x01\x12\x34\n\x05\x41\x62ort\x12\x14.ipa.v1.AbortRequest\x1a\x15.ipa.v1.AbortResponse\x12\x37\n\x06Settle\x12\x15.ipa.v1.SettleRequest\x1a\x16.ipa.v1.SettleResponse\x12O\n\x0e\x43ompareLedgers\x12\x1d.ipa.v1.CompareLedgersRequest\x1a\x1e.ipa.v1.CompareLedgersResponse\x12=\n\nReadLedger\x12\x19.ipa.v1.ReadLedgerRequest\x1a\x12.ipa.v1.LedgerPage0\x01\x12\x34\n\x05Probe\x12\x14.ipa.v1.ProbeRequest\x1a\x15.ipa.v1.ProbeResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'protos.v1.peer_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_STANDING']._serialized_start=985
-  _globals['_STANDING']._serialized_end=1085
+  _globals['_STANDING']._serialized_start=1086
+  _globals['_STANDING']._serialized_end=1186
   _globals['_BEGINREQUEST']._serialized_start=32
   _globals['_BEGINREQUEST']._serialized_end=80
   _globals['_BEGINRESPONSE']._serialized_start=82
   _globals['_BEGINRESPONSE']._serialized_end=97
   _globals['_LISTENREQUEST']._serialized_start=99
-  _globals['_LISTENREQUEST']._serialized_end=189
-  _globals['_ABORTREQUEST']._serialized_start=191
-  _globals['_ABORTREQUEST']._serialized_end=254
-  _globals['_ABORTRESPONSE']._serialized_start=256
-  _globals['_ABORTRESPONSE']._serialized_end=271
-  _globals['_SETTLEREQUEST']._serialized_start=273
-  _globals['_SETTLEREQUEST']._serialized_end=356
-  _globals['_SETTLERESPONSE']._serialized_start=358
-  _globals['_SETTLERESPONSE']._serialized_end=428
-  _globals['_COMPARELEDGERSREQUEST']._serialized_start=430
-  _globals['_COMPARELEDGERSREQUEST']._serialized_end=479
-  _globals['_COMPARELEDGERSRESPONSE']._serialized_start=481
-  _globals['_COMPARELEDGERSRESPONSE']._serialized_end=546
-  _globals['_READLEDGERREQUEST']._serialized_start=548
-  _globals['_READLEDGERREQUEST']._serialized_end=567
-  _globals['_DEBIT']._serialized_start=569
-  _globals['_DEBIT']._serialized_end=687
-  _globals['_LEDGERPAGE']._serialized_start=689
-  _globals['_LEDGERPAGE']._serialized_end=751
-  _globals['_PROBEREQUEST']._serialized_start=753
-  _globals['_PROBEREQUEST']._serialized_end=790
-  _globals['_PROBERESPONSE']._serialized_start=793
-  _globals['_PROBERESPONSE']._serialized_end=943
-  _globals['_FRAME']._serialized_start=945
-  _globals['_FRAME']._serialized_end=983
-  _globals['_PEER']._serialized_start=1088
-  _globals['_PEER']._serialized_end=1507
+  _globals['_LISTENREQUEST']._serialized_end=188
+  _globals['_ABORTREQUEST']._serialized_start=190
+  _globals['_ABORTREQUEST']._serialized_end=253
+  _globals['_ABORTRESPONSE']._serialized_start=255
+  _globals['_ABORTRESPONSE']._serialized_end=270
+  _globals['_SETTLEREQUEST']._serialized_start=272
+  _globals['_SETTLEREQUEST']._serialized_end=355
+  _globals['_SETTLERESPONSE']._serialized_start=357
+  _globals['_SETTLERESPONSE']._serialized_end=427
+  _globals['_COMPARELEDGERSREQUEST']._serialized_start=429
+  _globals['_COMPARELEDGERSREQUEST']._serialized_end=478
+  _globals['_COMPARELEDGERSRESPONSE']._serialized_start=480
+  _globals['_COMPARELEDGERSRESPONSE']._serialized_end=545
+  _globals['_READLEDGERREQUEST']._serialized_start=547
+  _globals['_READLEDGERREQUEST']._serialized_end=566
+  _globals['_DEBIT']._serialized_start=568
+  _globals['_DEBIT']._serialized_end=686
+  _globals['_LEDGERPAGE']._serialized_start=688
+  _globals['_LEDGERPAGE']._serialized_end=750
+  _globals['_PROBEREQUEST']._serialized_start=752
+  _globals['_PROBEREQUEST']._serialized_end=789
+  _globals['_PROBERESPONSE']._serialized_start=792
+  _globals['_PROBERESPONSE']._serialized_end=942
+  _globals['_LANEADDRESSES']._serialized_start=944
+  _globals['_LANEADDRESSES']._serialized_end=1044
+  _globals['_LANEADDRESSES_ADDRESS']._serialized_start=1007
+  _globals['_LANEADDRESSES_ADDRESS']._serialized_end=1044
+  _globals['_FRAME']._serialized_start=1046
+  _globals['_FRAME']._serialized_end=1084
+  _globals['_PEER']._serialized_start=1189
+  _globals['_PEER']._serialized_end=1608
 # @@protoc_insertion_point(module_scope)

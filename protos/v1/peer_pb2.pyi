@@ -92,22 +92,25 @@ class ListenRequest(_message.Message):
     PROTOCOL_VERSION_FIELD_NUMBER: _builtins.int
     QUERY_ID_FIELD_NUMBER: _builtins.int
     RUN_ID_FIELD_NUMBER: _builtins.int
-    SHARD_FIELD_NUMBER: _builtins.int
+    LANE_FIELD_NUMBER: _builtins.int
     protocol_version: _builtins.int
     query_id: _builtins.str
     run_id: _builtins.str
-    shard: _builtins.int
+    lane: _builtins.int
+    """0 for the run's own link. Its shards share further ones, counted from 1, each of which is
+    served where the called helper has said over lane 0: by itself or by one of its workers.
+    """
     def __init__(
         self,
         *,
         protocol_version: _builtins.int = ...,
         query_id: _builtins.str = ...,
         run_id: _builtins.str = ...,
-        shard: _builtins.int = ...,
+        lane: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["protocol_version", b"protocol_version", "query_id", b"query_id", "run_id", b"run_id", "shard", b"shard"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lane", b"lane", "protocol_version", b"protocol_version", "query_id", b"query_id", "run_id", b"run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -377,6 +380,50 @@ class ProbeResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ProbeResponse: _TypeAlias = ProbeResponse  # noqa: Y015
+
+@_typing.final
+class LaneAddresses(_message.Message):
+    """Where a helper serves each lane of a run, from lane 1. Sent in the step "lanes"."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Address(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        HOST_FIELD_NUMBER: _builtins.int
+        PORT_FIELD_NUMBER: _builtins.int
+        host: _builtins.str
+        """An IP address, or empty for the helper's own host."""
+        port: _builtins.int
+        """0 for the helper's own port."""
+        def __init__(
+            self,
+            *,
+            host: _builtins.str = ...,
+            port: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "port", b"port"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    LANES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def lanes(self) -> _containers.RepeatedCompositeFieldContainer[Global___LaneAddresses.Address]: ...
+    def __init__(
+        self,
+        *,
+        lanes: _abc.Iterable[Global___LaneAddresses.Address] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lanes", b"lanes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LaneAddresses: _TypeAlias = LaneAddresses  # noqa: Y015
 
 @_typing.final
 class Frame(_message.Message):

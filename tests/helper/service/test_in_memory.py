@@ -10,7 +10,7 @@ from helper.audit.rehearsal import Rehearsal
 from helper.mpc.link import Frame
 from helper.service.database import Database, open_state
 from helper.service.local_setup import COLLECTOR_NAME, set_up
-from helper.service.peer_links import PeerLink
+from helper.service.peer_links import Parties, PeerLink
 from helper.service.queries import Phase
 from helper.service.release import answer
 from helper.service.restore import catch_up, is_behind, ledger_pages
@@ -236,7 +236,7 @@ def test_a_seed_of_the_wrong_size_is_refused(trio):
 
 
 def test_a_link_has_one_listener(trio):
-    with closing(PeerLink(trio.states[0], 1, "a" * 32, "b" * 32)) as link:
+    with closing(PeerLink(Parties.of(trio.states[0], "a" * 32, "b" * 32), 1, 0)) as link:
         link.send(Frame("step", b""))
         link.send(Frame("step", b""))
         next(link.frames_to_send())

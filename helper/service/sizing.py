@@ -1,0 +1,101 @@
+"""How many shards a query needs, to keep the workers busy and to stay within the memory limit.
+
+The figures are upper bounds on what `python -m benchmarks` measures.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+from helper.service.opener import OPENERS
+from helper.service.settings import FEW_SHARDS, Settings
+from protos.errors import LimitExceeded
+from protos.parameters import QueryParameters
+from protos.payload import PayloadLayout
+from protos.v1 import collector_pb2 as pb
+
+DEFAULT_BYTES_A_WORKER = 2 * 10**9
+_MAX_SHARDS = 1024
+# Each shard posts to every other, so they must not be many and small.
+_LEAST_SHARD_ROWS = 50_000
+_ROWS_WORTH_A_WORKER = 250_000
+
+_PROCESS_BYTES = 260 * 10**6
+_OPENER_BYTES = 35 * 10**6
+_BYTES_A_BATCH_WORD = 200  # the log of gates, and its proof
+# The helper's own process holds the public list, and each token's shares.
+_LIST_BYTES_A_REPORT, _LIST_BYTES_A_TOKEN = 14, 70
+_LINK_BYTES_A_REPORT, _LINK_BYTES_A_TOKEN = 300, 430
+_BYTES_A_ROW_AND_BIT = 2.5
+
+
+@dataclass(frozen=True)
+class Size:
+    rows: int  # of the longest table
+    list_bytes: int
+    table_bytes: int  # at the peak, in one shard
+
+    @classmethod
+    def of(cls, request: pb.CreateQueryRequest) -> Self:
+        asked = QueryParameters.from_proto(request.parameters)
+        tokens = sum(group.tokens for group in request.groups)
+        triggers = sum(group.triggers for group in request.groups)
+        reports = triggers + sum(group.sources for group in request.groups)
+        credits = triggers * asked.touches + asked.rows
+        return cls(
+            max(reports, tokens, credits),
+            _LIST_BYTES_A_REPORT * reports + _LIST_BYTES_A_TOKEN * tokens,
+            max(
+                _LINK_BYTES_A_REPORT * reports,
+                _LINK_BYTES_A_TOKEN * tokens,
+                int(_BYTES_A_ROW_AND_BIT * _event_bits(asked) * reports),
+                int(_BYTES_A_ROW_AND_BIT * _credit_bits(asked) * credits),
+            ),
+        )
+
+    @property
+    def most_shards(self) -> int:
+        """That any helper may ask for."""
+        return min(max(FEW_SHARDS, self.rows // _LEAST_SHARD_ROWS), _MAX_SHARDS)
+
+    def fits_in_memory(self, settings: Settings, batch_words: int) -> bool:
+        """Whether all of a worker's shards do at once."""
+        return self.table_bytes <= settings.workers * self._room(settings, batch_words)
+
+    def shards_wanted(self, settings: Settings, batch_words: int = 0) -> int:
+        busy = min(settings.workers, self.rows // _ROWS_WORTH_A_WORKER)
+        room = self._room(settings, batch_words)
+        needed = -(-self.table_bytes // max(room, 1))
+        if room < 0 or needed > self.most_shards:
+            raise LimitExceeded(
+                f"a query of {self.rows:,} rows is past this helper's memory limit of "
+                f"{_limit(settings):,} bytes; its operator can raise `memory_limit`"
+            )
+        if needed > settings.workers:
+            needed += -needed % settings.workers
+        return min(max(busy, needed, settings.shards), self.most_shards)
+
+    def _room(self, settings: Settings, batch_words: int) -> int:
+        """What each worker has for its shards."""
+        limit, gates = _limit(settings), _BYTES_A_BATCH_WORD * batch_words
+        left = limit - _PROCESS_BYTES - OPENERS * _OPENER_BYTES - self.list_bytes
+        if settings.cluster:
+            return left if left < 0 else limit - _PROCESS_BYTES - gates
+        return left // settings.workers - gates - _PROCESS_BYTES * (settings.workers > 1)
+
+
+def _limit(settings: Settings) -> int:
+    sharing = 1 if settings.cluster else settings.workers
+    return settings.memory_limit or DEFAULT_BYTES_A_WORKER * sharing
+
+
+def _event_bits(asked: QueryParameters) -> int:
+    """About the widest that a report's row gets while it is attributed and capped."""
+    layout = PayloadLayout.of(asked)
+    followed = asked.touches * (1 + asked.clicks_first) * (asked.breakdown_bits + asked.time_bits)
+    totals = (asked.value_bits + asked.cap.bit_length()) * (1 + asked.proportional)
+    return 64 + layout.bits + (followed + totals) // 2
+
+
+def _credit_bits(asked: QueryParameters) -> int:
+    """The same for a trigger's or a marker's row, while it is added up and noised."""
+    return 96 + sum(32 + figure.sensitivity.bit_length() for figure in asked.figures)

@@ -1,0 +1,105 @@
+"""Workers on the operator's own Ray cluster, which places them, and moves and spills parcels.
+
+The helper joins the cluster for one run at a time. When it leaves, Ray ends that run's workers and
+frees its objects, as it does if the helper dies.
+"""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+from helper.mpc.memory import keep_freed_memory
+from helper.mpc.parking import Store
+from helper.mpc.shards import Parcel
+from helper.service.workers.addresses import host_of
+from helper.service.workers.hiring import Remote, WorkerLost
+from helper.service.workers.station import Station
+from protos.errors import HelperUnavailable
+
+# On a node behind NAT: the IP address at which the other helpers reach it.
+ADDRESS_VARIABLE = "IPA_WORKER_ADDRESS"
+_CONNECT_SECONDS = 5
+
+
+class _Objects:
+    def put(self, parcel: Parcel) -> Any:
+        return ray.put(parcel)
+
+    def get(self, receipt: Any) -> Parcel:
+        try:
+            return list(ray.get(receipt))
+        except RayError:
+            raise HelperUnavailable("a shard was lost with a worker; try again") from None
+
+    def drop(self, receipt: Any) -> None:
+        """Ray frees an object with its last reference."""
+
+
+class _Node(Station):
+    def hosts(self) -> tuple[str, str]:
+        keep_freed_memory()
+        import_module("helper.attribution.jobs")
+        own = ray.util.get_node_ip_address()
+        return own, os.environ.get(ADDRESS_VARIABLE, own)
+
+
+class _Actor:
+    def __init__(self) -> None:
+        # Neither may be run again: a second try would reuse the first one's randomness.
+        self._actor = ray.remote(num_cpus=1, max_restarts=0, max_task_retries=0)(_Node).remote()
+        self.started = self._actor.hosts.remote()
+
+    def call(self, *arguments: object) -> Any:
+        return _answer(self._actor.call.remote(*arguments))
+
+    def hosts(self) -> tuple[str, str]:
+        listen, public = _answer(self.started)
+        return listen, public
+
+    def stop(self) -> None:
+        with suppress(RayError):
+            ray.kill(self._actor)
+
+
+def _answer(reference: Any) -> Any:
+    try:
+        return ray.get(reference)
+    except RayError:
+        raise WorkerLost from None
+
+
+class Cluster:
+    def __init__(self, address: str, patience: float) -> None:
+        self._address, self._patience = address, patience
+
+    @contextmanager
+    def engage(self, count: int) -> Iterator[tuple[list[Remote], Store]]:
+        with self._joined():
+            actors = [_Actor() for _ in range(count)]
+            started = [actor.started for actor in actors]
+            if waiting := ray.wait(started, num_returns=count, timeout=self._patience)[1]:
+                raise HelperUnavailable(
+                    f"the cluster had no room for {len(waiting)} of {count} workers within "
+                    f"{self._patience:g} seconds"
+                )
+            yield list(actors), _Objects()
+
+    @contextmanager
+    def _joined(self) -> Iterator[None]:
+        head = host_of(self._address), int(self._address.rpartition(":")[2])
+        try:
+            socket.create_connection(head, _CONNECT_SECONDS).close()  # Ray would try for minutes
+            ray.init(self._address, log_to_driver=False, configure_logging=False)
+        except OSError:
+            ray.shutdown()
+            raise HelperUnavailable("the helper can't reach its cluster") from None
+        try:
+            yield
+        finally:
+            ray.shutdown()

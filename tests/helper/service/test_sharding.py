@@ -1,0 +1,55 @@
+import pytest
+
+from helper.audit.trio import run_trio, trio_outcomes
+from helper.audit.wiretap import tapped, with_bit_flipped
+from helper.service.settings import Settings
+from helper.service.sharding import agree_on_sharding
+from helper.service.sizing import Size
+from protos.errors import LimitExceeded, VerificationFailed
+from protos.v1 import collector_pb2 as pb
+from tests.support.clear_queries import exact
+
+
+def size_of(events):
+    group = pb.TokenGroup(tokens=events // 6, sources=events - events // 10, triggers=events // 10)
+    parameters = exact(cap=5000, breakdowns=256, value_bits=13, time_bits=22).to_proto()
+    return Size.of(pb.CreateQueryRequest(parameters=parameters, groups=[group]))
+
+
+def agreed(events, *settings):
+    return run_trio(
+        lambda s: agree_on_sharding(s, Settings(**settings[s.position]), size_of(events))
+    )
+
+
+def test_small_queries_stay_in_one_shard():
+    assert {each.shards for each in agreed(10**6, {}, {}, {})} == {1}
+    assert {each.shards for each in agreed(1000, {"workers": 8}, {}, {})} == {1}
+
+
+def test_all_follow_the_helper_that_wants_most_and_only_a_small_one_spills():
+    large, small = {"memory_limit": "64GB"}, {"memory_limit": "2GB"}
+    plans = agreed(3 * 10**7, large | {"workers": 4}, small, large)
+    assert {(each.shards, each.lanes) for each in plans} == {(plans[1].shards, 4)}
+    assert plans[1].shards > 4
+    assert [each.spills for each in plans] == [False, True, False]
+
+
+def test_a_query_that_no_shards_could_fit_is_refused_by_name():
+    with pytest.raises(LimitExceeded, match="memory limit of 2,000,000,000 bytes"):
+        size_of(10**8).shards_wanted(Settings())
+
+
+@pytest.mark.parametrize(
+    ("bit", "receivers", "fault"), [(8, {1, 2}, "asked for 257 shards"), (1, {1}, "differs on")]
+)
+def test_a_cheat_can_neither_ask_for_too_many_shards_nor_split_its_peers(bit, receivers, fault):
+    def tap(sender, receiver, frame):
+        lies = sender == 0 and receiver in receivers and frame.step == "shards wanted"
+        return [with_bit_flipped(frame, bit) if lies else frame]
+
+    outcomes = trio_outcomes(
+        lambda s: agree_on_sharding(s, Settings(), size_of(9)), wrap=tapped(tap)
+    )
+    for outcome in outcomes[1:]:
+        assert isinstance(outcome, VerificationFailed) and fault in str(outcome)
