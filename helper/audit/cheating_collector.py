@@ -301,10 +301,10 @@ CHEATS = [
 ]
 
 
-def attempt(cheat: Callable[[Rehearsal, bool], str], quick: bool) -> Finding:
-    return finding_of(cheat, rehearsal(BUDGET_IN_QUERIES * NOISELESS), quick)
+def attempt(cheat: Callable[[Rehearsal, bool], str], quick: bool, shards: int = 1) -> Finding:
+    return finding_of(cheat, rehearsal(BUDGET_IN_QUERIES * NOISELESS, shards), quick)
 
 
-def findings(quick: bool) -> Iterator[Finding]:
+def findings(quick: bool, shards: int = 1) -> Iterator[Finding]:
     for cheat in CHEATS:
-        yield attempt(cheat, quick)
+        yield attempt(cheat, quick, shards)

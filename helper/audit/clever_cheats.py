@@ -15,14 +15,17 @@ from unittest.mock import patch
 import numpy as np
 
 from helper.audit.finding import Finding
-from helper.audit.trio import trio_outcomes
+from helper.audit.trio import crew_of, trio_outcomes
 from helper.audit.wiretap import tapped, with_bit_flipped
 from helper.mpc import gate_kernels, gates, shuffle
 from helper.mpc.costs import Costs
+from helper.mpc.crossing import row_above
 from helper.mpc.gate_kernels import PRIME
 from helper.mpc.link import Frame
+from helper.mpc.progress import Progress, unwatched
 from helper.mpc.proof import BatchProof, Challenge, Verifier
 from helper.mpc.session import Session
+from helper.mpc.shards import Parcel
 from helper.mpc.shares import Shares
 from protos.errors import IpaError
 from protos.keystream import Words
@@ -50,6 +53,10 @@ def _shuffle_and_open(product: Shares) -> object:
     return _open(shuffle.shuffle(product))
 
 
+def _cross(product: Shares) -> None:
+    row_above(product).session.barrier("crossed")
+
+
 @dataclass(frozen=True)
 class Cheat:
     name: str
@@ -61,7 +68,7 @@ class Cheat:
     shifts_rows: bool = False
     tamper: dict[str, Callable[[Frame], Iterable[Frame]]] = field(default_factory=dict)
 
-    def is_caught(self, cheater: int) -> bool:
+    def is_caught(self, cheater: int, shards: int = 1) -> bool:
         honest_frames: Counter[str] = Counter()
 
         def tap(sender: int, receiver: int, frame: Frame) -> Iterable[Frame]:
@@ -72,9 +79,14 @@ class Cheat:
                 return self.tamper[frame.step](frame)
             return [frame]
 
-        def job(session: Session) -> object:
+        def shard(session: Session, inputs: Parcel, progress: Progress) -> Parcel:
             _this_helper.cheats = session.position == cheater
-            return self.then(session.random(1, _ROWS) & session.random(1, _ROWS))
+            self.then(session.random(1, _ROWS) & session.random(1, _ROWS))
+            return []
+
+        def job(session: Session) -> None:
+            with crew_of(session, shards) as crew:
+                crew.run(shard, [[]] * shards, unwatched)
 
         with (
             patch.object(
@@ -88,7 +100,7 @@ class Cheat:
         stopped = all(isinstance(outcome, IpaError) for outcome in outcomes)
         noticed = any(self.caught_as in str(outcome) for outcome in outcomes)
         # Two helpers send two checks a pass, and helper 2 first permutes in the second pass.
-        at_once = honest_frames["shuffle check"] <= 4 * (1 + (cheater == 2))
+        at_once = honest_frames["shuffle check"] <= 4 * (1 + shards * (cheater == 2))
         return stopped and noticed and at_once and not honest_frames[self.never_sent]
 
     def _is_blameless(self, sender: int, cheater: int, frame: Frame) -> bool:
@@ -175,6 +187,13 @@ CHEATS = [
         tamper={"shuffle tags": _withhold, "shuffle rows": _withhold},
     ),
 ]
+ACROSS_SHARDS = Cheat(
+    "a wrong gate, then a step that crosses shards",
+    "wrong trace",
+    never_sent="crossed",
+    then=_cross,
+    wrong_gates=_ONE_GATE,
+)
 
 
 def _unmasked_steps() -> list[str]:
@@ -203,9 +222,9 @@ def _unmasked_steps() -> list[str]:
     ]
 
 
-def findings(quick: bool) -> Iterator[Finding]:
-    for cheat in CHEATS:
-        escaped = [cheater for cheater in range(3) if not cheat.is_caught(cheater)]
+def findings(quick: bool, shards: int = 1) -> Iterator[Finding]:
+    for cheat in CHEATS + [ACROSS_SHARDS] * (shards > 1):
+        escaped = [cheater for cheater in range(3) if not cheat.is_caught(cheater, shards)]
         detail = f"not stopped from helpers {escaped}" if escaped else "stopped from each helper"
         yield Finding(cheat.name, not escaped, detail)
     unmasked = _unmasked_steps()

@@ -92,12 +92,14 @@ class Experiment:
     # With more than one, the link numbers the tokens first, as it does when that pays.
     events_a_token: int = 1
 
-    def best_scores(self, events: int, training_blocks: int, test_blocks: int) -> list[Score]:
+    def best_scores(
+        self, events: int, shards: int, training_blocks: int, test_blocks: int
+    ) -> list[Score]:
         """For each helper, the score of the classifier that did best on its view."""
         queries = [world.query(events, self.events_a_token) for world in self.worlds]
         sides = assign(training_blocks + test_blocks)
         with patch.object(link, "_numbering_pays", return_value=self.events_a_token > 1):
-            runs = [views_of(queries[side]) for side in sides.tolist()]
+            runs = [views_of(queries[side], shards) for side in sides.tolist()]
         return [
             min(scores(views, sides, training_blocks), key=lambda score: score.p_value)
             for views in zip(*runs, strict=True)
@@ -125,25 +127,25 @@ QUICK_EVENTS = 24
 FEW_BLOCKS, MANY_BLOCKS = (2, 4), (5, 8)
 
 
-def findings(quick: bool) -> Iterator[Finding]:
+def findings(quick: bool, shards: int = 1) -> Iterator[Finding]:
     for experiment in EXPERIMENTS:
-        yield find_nothing(experiment, quick)
+        yield find_nothing(experiment, quick, shards)
     for leak in LEAKS:
-        yield find_planted(leak)
+        yield find_planted(leak, shards)
 
 
-def find_nothing(experiment: Experiment, quick: bool) -> Finding:
+def find_nothing(experiment: Experiment, quick: bool, shards: int = 1) -> Finding:
     events = QUICK_EVENTS if quick else experiment.full_events
     blocks = FEW_BLOCKS if quick or events > 1000 else MANY_BLOCKS
-    results = experiment.best_scores(events, *blocks)
+    results = experiment.best_scores(events, shards, *blocks)
     passed = all(score.p_value > LEVEL for score in results)
     return Finding(f"{experiment.name} ({events:,} events)", passed, _described(results))
 
 
-def find_planted(leak: str) -> Finding:
+def find_planted(leak: str, shards: int = 1) -> Finding:
     """By the same test as the quick experiments, and in every helper's view."""
     with LEAKS[leak]():
-        results = PEOPLE.best_scores(QUICK_EVENTS, *FEW_BLOCKS)
+        results = PEOPLE.best_scores(QUICK_EVENTS, shards, *FEW_BLOCKS)
     found = all(score.p_value <= LEVEL for score in results)
     verdict = "found" if found else "missed"
     return Finding(f"planted leak, {leak}", found, f"{verdict}; {_described(results)}")

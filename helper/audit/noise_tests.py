@@ -23,6 +23,7 @@ from helper.audit.finding import Finding
 from helper.audit.trio import reconstruct, run_trio
 from helper.mpc.planes import words_for
 from helper.mpc.session import Session
+from helper.mpc.shards import rows_a_shard
 from helper.mpc.shares import Shares
 from protos.epsilon import UNITS_PER_EPSILON
 from protos.keystream import SEED_BYTES, Keystream
@@ -40,17 +41,17 @@ SCALES.append(Fraction(MAX_AMOUNT * UNITS_PER_EPSILON))
 CAP, EPSILON = 8, 1
 
 
-def findings(quick: bool) -> Iterator[Finding]:
+def findings(quick: bool, shards: int = 1) -> Iterator[Finding]:
     # Not multiples of 64, so that the last word of every plane is partly unused.
     buckets, people = (10_001, 4_002) if quick else (200_001, 40_002)
     for scale in SCALES:
         yield _fit(f"fit at scale {float(scale):.3g}", sample(scale, buckets), scale)
 
-    neighbours, scale = Neighbours(people), Fraction(CAP, EPSILON)
+    neighbours, scale = Neighbours(people, shards), Fraction(CAP, EPSILON)
     totals = neighbours.run()
     first, second = totals - neighbours.truth, neighbours.run() - neighbours.truth
     yield _fit("fit in a whole query", first, scale)
-    yield _between_buckets(sample(scale, buckets), scale)
+    yield _between_buckets(sample(scale, buckets) if shards == 1 else first, scale, shards)
     yield _between_queries(first, second, scale)
     yield neighbours.epsilon_bound(totals)
 
@@ -78,7 +79,7 @@ class Neighbours:
     own, a source and two triggers. Every second person's triggers are each worth the cap, and
     the others' are worth nothing. The two kinds look the same in public."""
 
-    def __init__(self, people: int) -> None:
+    def __init__(self, people: int, shards: int) -> None:
         parameters = QueryParameters(
             site="audit.example",
             epsilon_units=EPSILON * UNITS_PER_EPSILON,
@@ -95,7 +96,7 @@ class Neighbours:
         )
         keys = person[:people]
         self._shared = SharedQuery(
-            ClearQuery(parameters, keys, person.astype(np.int32), is_trigger, payload)
+            ClearQuery(parameters, keys, person.astype(np.int32), is_trigger, payload), shards
         )
         self._contributes = np.arange(people) % 2 == 1
         self.truth = CAP * self._contributes
@@ -140,9 +141,9 @@ def _fit(name: str, samples: Samples, scale: Fraction) -> Finding:
     return _verdict(name, events, f"{len(samples):,} samples")
 
 
-def _between_buckets(samples: Samples, scale: Fraction) -> Finding:
-    events = []
-    for distance in {1, 2, 3, 8, 32, 63, 64, 128, 512, len(samples) // 2}:
+def _between_buckets(samples: Samples, scale: Fraction, shards: int = 1) -> Finding:
+    events, a_shard_apart = [], min(rows_a_shard(len(samples), shards), len(samples) // 2)
+    for distance in {1, 2, 3, 8, 32, 63, 64, 128, 512, a_shard_apart}:
         # Disjoint pairs, so that the trials are independent if the buckets are.
         pairs = samples[: len(samples) // (2 * distance) * 2 * distance].reshape(-1, 2, distance)
         events += _joint_events(pairs[:, 0].ravel(), pairs[:, 1].ravel(), scale)

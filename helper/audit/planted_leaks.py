@@ -12,6 +12,7 @@ import numpy as np
 
 from helper.mpc import prss, session, shuffle, sort
 from helper.mpc.circuits import greater
+from helper.mpc.crossing import total_rows
 from helper.mpc.link import Neighbour
 from helper.mpc.planes import index_bits, without_unused_lanes
 from helper.mpc.shares import Shares
@@ -36,7 +37,7 @@ def no_tie_breaking() -> Iterator[None]:
     number_bits: dict[int, int] = {}
 
     def shuffle_and_note(table: Shares) -> Shares:
-        number_bits[table.session.position] = index_bits(table.rows)
+        number_bits[table.session.position] = index_bits(total_rows(table))
         return _real_shuffle(table)
 
     def greater_key(a: Shares, b: Shares) -> Shares:
@@ -55,16 +56,17 @@ def rows_in_unused_lanes() -> AbstractContextManager[None]:
     This alone is harmless, since an opening clears those lanes."""
 
     def shuffle_but_the_padding(table: Shares) -> Shares:
-        shuffled, used = _real_shuffle(table), table.rows % 64
+        shuffled = _real_shuffle(table)
+        used = shuffled.rows % 64
 
         def padded(after: Words, before: Words) -> Words:
-            planes = without_unused_lanes(after, table.rows)
-            if used:
-                planes[:, -1] |= before[:, 0] << np.uint64(used)
+            planes = without_unused_lanes(after, shuffled.rows)
+            if used and before.size:
+                planes[:, -1] |= before[:, 0] << np.uint64(max(used, 32))
             return planes
 
         left, right = padded(shuffled.left, table.left), padded(shuffled.right, table.right)
-        return Shares(table.session, left, right, table.rows)
+        return Shares(table.session, left, right, shuffled.rows)
 
     return _shuffling_by(shuffle_but_the_padding)
 

@@ -43,6 +43,7 @@ _CARRY_SHARES = ("gates", "shuffle tags", "shuffle rows")
 _CARRY_CLAIMS = ("tokens that failed", "inconsistent tokens")
 _STAGES_WITH_OPTIONS = ("attribute", "cap", "aggregate")
 _OPENED_TO_CHECK = "shuffle key"
+_TRIES_ON_SHARDS = 20
 
 
 class Kind(NamedTuple):
@@ -121,11 +122,16 @@ class Sweep:
 
     def attack(self, position: int, kind: Kind, tampering: str) -> bool:
         """Whether the query gave a result all the same."""
-        helpers, query = self.helpers, self.submit(kind.reuse)
-        before, linked_before = helpers.spent(), helpers.link_id(query)
-        nth = random.randint(1, self.kinds[position][kind])
-        cheat = _Cheat(helpers, query, kind.reuse, position, (kind, nth, tampering))
-        conduct = helpers.run(query, position, cheat)
+        helpers, sent = self.helpers, self.kinds[position][kind]
+        # Shards get their rows at random, so one run may send fewer messages than another.
+        for _ in range(1 if helpers.shards == 1 else _TRIES_ON_SHARDS):
+            query, nth = self.submit(kind.reuse), random.randint(1, sent)
+            before, linked_before = helpers.spent(), helpers.link_id(query)
+            cheat = _Cheat(helpers, query, kind.reuse, position, (kind, nth, tampering))
+            conduct = helpers.run(query, position, cheat)
+            if cheat.struck:
+                break
+            sent = max(cheat.seen[kind], 1)
         require(cheat.struck, "the message was never sent, so the sweep has a gap")
         if tampering == "flip" and kind.step in _CARRY_SHARES:
             for peer in honest(position):
@@ -156,8 +162,8 @@ class Sweep:
 
 
 @contextmanager
-def sweeping(make_script: Callable[[Rehearsal], Script]) -> Iterator[Sweep]:
-    with rehearsal() as helpers, ExitStack() as stack:
+def sweeping(make_script: Callable[[Rehearsal], Script], shards: int = 1) -> Iterator[Sweep]:
+    with rehearsal(shards=shards) as helpers, ExitStack() as stack:
         # Large queries number their tokens first, which adds a stage.
         stack.enter_context(patch("helper.attribution.link._numbering_pays", lambda *_: True))
         for state in helpers.states:
@@ -301,6 +307,6 @@ CHEATS = {
 }
 
 
-def findings(quick: bool) -> Iterator[Finding]:
+def findings(quick: bool, shards: int = 1) -> Iterator[Finding]:
     for cheat, make_script in CHEATS.items():
-        yield finding_of(cheat, sweeping(make_script), quick)
+        yield finding_of(cheat, sweeping(make_script, shards), quick)

@@ -26,31 +26,32 @@ Features = dict[str, list[float]]
 _FIRST_OPENINGS = 8  # of each step in each stage are described alone, and all of them together
 
 
-def views_of(query: ClearQuery) -> list[Features]:
+def views_of(query: ClearQuery, shards: int = 1) -> list[Features]:
     """Share the query afresh, run it, and describe each helper's view."""
-    shared, stages = SharedQuery(query), ["screen"] * 3
+    shared, stages = SharedQuery(query, shards), ["screen"] * 3
     frames: dict[tuple[int, int, str], list[bytes]] = defaultdict(list)
 
     def tap(sender: int, receiver: int, frame: Frame) -> list[Frame]:
         frames[sender, receiver, f"{stages[sender]}/{frame.step}"].append(frame.payload)
         return [frame]
 
-    def helper(session: Session) -> Features:
-        position, really_open = session.position, session.open
-        opened: dict[str, list[Words]] = defaultdict(list)
+    opened: list[dict[str, list[Words]]] = [defaultdict(list) for _ in range(3)]
+    really_open = Session.open
 
-        def open_and_note(step: str, secret: Shares) -> Words:
-            planes = really_open(step, secret)
-            opened[f"{stages[position]}/{step}"].append(planes.copy())
-            return planes
+    def open_and_note(session: Session, step: str, secret: Shares) -> Words:
+        planes = really_open(session, step, secret)
+        opened[session.position][f"{stages[session.position]}/{step}"].append(planes.copy())
+        return planes
+
+    def helper(session: Session) -> Features:
+        position = session.position
 
         def enter(stage: str, fraction: float) -> None:
             stages[position] = stage
 
         keys = shared.match_keys[position]
-        with patch.object(session, "open", open_and_note):
-            screen_tokens(session, keys, np.zeros(len(keys), np.uint8))
-            result = shared(session, enter)
+        screen_tokens(session, keys, np.zeros(len(keys), np.uint8))
+        result = shared(session, enter)
         held = {"match keys": keys, "payload": shared.payload[position], "result": result}
         return {
             "rounds": [session.traffic.rounds],
@@ -58,11 +59,13 @@ def views_of(query: ClearQuery) -> list[Features]:
                 f"shares of {name}": _of_bytes([(pair.left ^ pair.right).tobytes()])
                 for name, pair in held.items()
             },
-            **dict(_of_openings(opened)),
+            **dict(_of_openings(opened[position])),
         }
 
+    with patch.object(Session, "open", open_and_note):
+        outcomes = trio_outcomes(helper, wrap=tapped(tap))
     views = []
-    for outcome in trio_outcomes(helper, wrap=tapped(tap)):
+    for outcome in outcomes:
         if isinstance(outcome, IpaError):
             raise outcome
         views.append(outcome)

@@ -22,6 +22,7 @@ def audit(
     quick: Annotated[
         bool, typer.Option("--quick", help="Use small inputs, and take about a minute.")
     ] = False,
+    shards: Annotated[int, typer.Option(min=1, max=16, help="Run on this many shards.")] = 1,
 ) -> None:
     """Attack this build in memory, and test its privacy. Touches no helper's folder or network."""
     if not (find_spec("sklearn") and find_spec("scipy")):
@@ -29,7 +30,7 @@ def audit(
     started, verdicts = time.monotonic(), []
     for module, title in PARTS.items():
         typer.echo(title)
-        for finding in import_module(f"helper.audit.{module}").findings(quick):
+        for finding in import_module(f"helper.audit.{module}").findings(quick, shards):
             typer.echo(
                 f"  {'pass' if finding.passed else 'FAIL'}  {finding.name}: {finding.detail}"
             )
