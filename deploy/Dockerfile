@@ -35,4 +35,15 @@ USER 10001:10001
 WORKDIR /srv
 CMD ["sh", "/opt/ipa/set-up.sh"]
 
+# For a helper whose workers run on Ray, and for those workers.
+FROM runtime AS cluster
+USER root
+COPY constraints.txt /opt/ipa/
+# KubeRay may start Ray from a login shell, which resets PATH. Without the bootstrap file, a head
+# asks for cloud metadata, even with usage statistics off.
+RUN pip install --no-cache-dir --constraint /opt/ipa/constraints.txt ray \
+    && ln -s /opt/ipa/bin/ray /usr/local/bin/ && echo '{}' > /var/lib/ipa/ray_bootstrap_config.yaml
+ENV RAY_USAGE_STATS_ENABLED=0
+USER 10001:10001
+
 FROM runtime

@@ -57,10 +57,13 @@ def compose_launch(service):
 
 
 def chart(**values):
-    """The rendered objects by kind."""
+    """The rendered objects by kind, with " of Ray" after that of the cluster's own policy."""
     command = [program("helm"), "template", "ipa-helper", CHART, "--values", "-"]
     rendered = output_of(*command, input=json.dumps({"image": "ipa-attribution"} | values))
-    return {item["kind"]: item for item in yaml.safe_load_all(rendered)}
+    return {
+        item["kind"] + " of Ray" * item["metadata"]["name"].endswith("-ray"): item
+        for item in yaml.safe_load_all(rendered)
+    }
 
 
 def container_of(objects):

@@ -9,6 +9,13 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - ports: [{port: grpc}]
+    {{- if .Values.cluster.enabled }}
+    - from: [{podSelector: {matchLabels: {ray.io/cluster: {{ quote .Release.Name }}}}}]
+    {{- else }}
+    {{- range include "ipa.workerPorts" . | fromJsonArray }}
+    - ports: [{port: {{ . }}}]
+    {{- end }}
+    {{- end }}
     {{- with .Values.metricsReaders }}
     - ports: [{port: metrics}]
       from: {{ toJson . }}

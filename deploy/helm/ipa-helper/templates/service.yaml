@@ -12,3 +12,8 @@ spec:
   ports:
     # Not named grpc, which a service mesh would take as leave to read the stream.
     - {name: tls, port: {{ .Values.service.port }}, targetPort: grpc}
+    {{- if not .Values.cluster.enabled }}
+    {{- range include "ipa.workerPorts" . | fromJsonArray }}
+    - {name: tls-{{ . }}, port: {{ . }}}
+    {{- end }}
+    {{- end }}

@@ -1,3 +1,4 @@
+{{- $head := print .Release.Name "-head-svc:6379" -}}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -17,6 +18,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
+      shareProcessNamespace: {{ .Values.cluster.enabled }}
       terminationGracePeriodSeconds: {{ .Values.maintenance | ternary 1 (int .Values.terminationGracePeriodSeconds) }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
@@ -51,6 +53,12 @@ spec:
             - name: IPA_HELPER_METRICS_LISTEN
               value: 0.0.0.0:9464
             {{- end }}
+            - {name: IPA_HELPER_WORKERS, value: {{ include "ipa.workers" . | quote }}}
+            - {name: IPA_HELPER_WORKER_PORTS_FROM, value: {{ quote .Values.workerPortsFrom }}}
+            {{- if .Values.cluster.enabled }}
+            - {name: IPA_HELPER_CLUSTER, value: {{ quote $head }}}
+            {{- include "ipa.rayEnvironment" . | nindent 12 }}
+            {{- end }}
             {{- include "ipa.environment" (dict "prefix" "IPA_HELPER_" "settings" .Values.settings) | nindent 12 }}
           ports:
             - {name: grpc, containerPort: 8443}
@@ -58,15 +66,37 @@ spec:
             - {name: metrics, containerPort: 9464}
             {{- end }}
           resources: {{ toJson .Values.resources }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          securityContext: {{ include "ipa.containerSecurity" . }}
           volumeMounts:
             - {name: state, mountPath: /var/lib/ipa}
             - {name: cache, mountPath: /var/cache/ipa}
             - {name: tmp, mountPath: /tmp}
+        {{- if .Values.cluster.enabled }}
+            - {name: shared-memory, mountPath: /dev/shm}
+        # The helper joins the cluster through a node of its own, which runs no worker.
+        - name: ray
+          image: {{ .Values.image | quote }}
+          command:
+            - ray
+            - start
+            - --block
+            - --num-cpus=0
+            - --address={{ $head }}
+            {{- range $name, $value := include "ipa.rayParameters" . | fromYaml }}
+            - --{{ $name }}={{ $value }}
+            {{- end }}
+          env: {{- include "ipa.rayEnvironment" . | nindent 12 }}
+          resources: {{ toJson .Values.cluster.coordinatorResources }}
+          securityContext: {{ include "ipa.containerSecurity" . }}
+          volumeMounts:
+            - {name: cache, mountPath: /var/cache/ipa}
+            - {name: tmp, mountPath: /tmp}
+            - {name: shared-memory, mountPath: /dev/shm}
+        {{- end }}
       volumes:
+        {{- if .Values.cluster.enabled }}
+        - {name: shared-memory, emptyDir: {medium: Memory}}
+        {{- end }}
         - {name: cache, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
   volumeClaimTemplates:
