@@ -126,7 +126,7 @@ class _Copies:
 @contextmanager
 def crew_of(session: Session, shards: int, store: Store | None = None) -> Iterator[Crew]:
     """Shards that take turns on the session's own links, and are parked in between."""
-    depot = Depot(store or _Copies(), small_bytes=0)
+    depot = Depot(store or _Copies())
     worker = Worker({0: (session.left.link, session.right.link)}, depot, parks=True)
     with closing(worker):
         yield Crew(session, shards, 1, [worker], depot)

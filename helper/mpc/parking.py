@@ -31,7 +31,7 @@ class Ticket(NamedTuple):
 class Depot:
     """Without a store, every parcel stays in this process's memory."""
 
-    def __init__(self, store: Store | None = None, small_bytes: int = 1 << 14) -> None:
+    def __init__(self, store: Store | None = None, small_bytes: int = 0) -> None:
         self._store, self._small_bytes = store, small_bytes
 
     def put(self, parcel: Parcel) -> Ticket:

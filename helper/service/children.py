@@ -1,6 +1,6 @@
 """A child process that answers calls over pipes which only its helper holds.
 
-It ends when they close, so it can't outlive the helper, however the helper ends.
+It ends when they close, so it outlives the helper by one call at most, however the helper ends.
 """
 
 import os

@@ -12,7 +12,6 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from helper.service.children import Child, ChildGone, answer_calls
 from protos.token import SEALED_BYTES, SUITE
 
-OPENERS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 # Long enough to hide a job's trip through the pipes, short enough to keep all cores busy and to
 # fit a pipe's buffer in one write.
 _JOB_BYTES = 1000 * SEALED_BYTES
@@ -38,15 +37,16 @@ def open_all(private_key: bytes, info: bytes, ciphertexts: bytes) -> tuple[bytes
 
 
 class Opener:
-    def __init__(self) -> None:
-        self._threads = ThreadPoolExecutor(OPENERS, "opener")
+    def __init__(self, processes: int) -> None:
+        self._size = processes
+        self._threads = ThreadPoolExecutor(self._size, "opener")
         self._idle: queue.SimpleQueue[Child] = queue.SimpleQueue()
-        for _ in range(OPENERS):
+        for _ in range(self._size):
             self._idle.put(Child(__name__))
 
     def wait_until_warm(self) -> None:
         key = X25519PrivateKey.generate().private_bytes_raw()
-        for _ in range(OPENERS):
+        for _ in range(self._size):
             self._run(key, b"", os.urandom(SEALED_BYTES))
 
     def open(self, batches: Iterable[tuple[bytes, bytes, bytes]]) -> list[Opened]:
@@ -68,7 +68,7 @@ class Opener:
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
-        for _ in range(OPENERS):
+        for _ in range(self._size):
             self._idle.get().stop()
 
     def _run(self, *job: bytes) -> Opened:

@@ -36,13 +36,14 @@ from protos.v1.peer_pb2_grpc import PeerStub
 PROTOCOL_VERSION = 1
 CALL_SECONDS = 10
 OWN_LANE = 0  # shards use those after it
+# A fixed window: wide enough for a distant peer from the first message, and a bound on what a peer
+# can make this process hold. Its lanes share it.
+_WINDOW_BYTES = 16 << 20
+_MOST_PATIENCES = 8
 
 _CHANNEL_OPTIONS = (
     (grpc.experimental.ChannelOptions.SingleThreadedUnaryStream, 1),
-    # A fixed window: wide enough for a distant peer from the first message, and a bound on what
-    # a peer can make this helper hold.
     ("grpc.http2.bdp_probe", 0),
-    ("grpc.http2.lookahead_bytes", 16 << 20),
     ("grpc.http2.max_frame_size", 1 << 20),
     ("grpc.enable_retries", 0),
 )
@@ -98,6 +99,7 @@ class PeerLink:
         self.card = parties.peers[peer]
         self.name = f"helper {self.card.origin}"
         self._tls_pair = parties.tls_pair
+        self._window_bytes = _WINDOW_BYTES
         self._waiting_since: float | None = None
         self._channel: grpc.Channel | None = None
         self._listen = pb.ListenRequest(
@@ -113,14 +115,16 @@ class PeerLink:
 
     @cached_property
     def stub(self) -> PeerStub:
-        self._channel = open_channel(self.card, *self._tls_pair, _CHANNEL_OPTIONS)
+        window = "grpc.http2.lookahead_bytes", self._window_bytes
+        self._channel = open_channel(self.card, *self._tls_pair, [*_CHANNEL_OPTIONS, window])
         stub = PeerStub(self._channel)
         self._check_unbroken()  # a break that came just now found no channel to close
         return stub
 
-    def connect(self, address: str | None = None) -> None:
+    def connect(self, address: str | None = None, lanes_here: int = 1) -> None:
         """To the peer itself, or to one of its workers, which has the same certificate."""
         self.card = self.card.model_copy(update={"address": address or self.card.address})
+        self._window_bytes //= lanes_here
         stub = self.stub
         with suppress(ValueError):  # already broken off, as the first use will say
             self._incoming = stub.Listen(self._listen)
@@ -215,7 +219,7 @@ class Links:
         """A peer with one worker takes the lanes in turn, and so each may wait for the others."""
         try:
             for (_, lane), link in list(self._links.items()):
-                link.check_alive(patience * (self.lanes if lane else 1))
+                link.check_alive(patience * (min(self.lanes, _MOST_PATIENCES) if lane else 1))
         except HelperUnavailable as failure:
             self.break_off(failure)
 

@@ -18,6 +18,8 @@ from helper.service.locks import one_goes_first, sole_use
 from helper.service.logs import configure_logs
 from helper.service.opener import Opener
 from helper.service.scheduling import let_running_threads_finish
+from helper.service.settings import Settings
+from helper.service.sizing import openers
 from helper.service.state import HelperState
 from helper.service.watching import Watch
 from protos.errors import InvalidInput
@@ -38,7 +40,7 @@ def serve(directory: Path, stop: threading.Event, on_ready: Callable[[str], None
     """Serve until `stop` is set. `on_ready` gets the address once nothing is left to warm up."""
     keep_freed_memory()
     let_running_threads_finish()
-    with sole_use(directory), closing(Opener()) as opener:
+    with sole_use(directory), closing(Opener(openers(Settings.load(directory)))) as opener:
         state = HelperState(directory)
         configure_logs(state.settings.log_format)
         watch = Watch(state, directory)

@@ -67,7 +67,7 @@ class Settings(Record):
 def _value(variable: str, text: str) -> Any:
     """A table or a list is given as JSON. Validation turns other text into the setting's type."""
     try:
-        return json.loads(text) if text.startswith(("{", "[")) else text
+        return json.loads(text) if text.startswith(("{", '["', "[]")) else text
     except ValueError as error:
         raise InvalidInput(f"{variable} is not valid JSON: {error}") from None
 

@@ -3,25 +3,28 @@
 The figures are upper bounds on what `python -m benchmarks` measures.
 """
 
+import os
 from dataclasses import dataclass
+from math import isqrt
 from typing import Self
 
-from helper.service.opener import OPENERS
 from helper.service.settings import FEW_SHARDS, Settings
 from protos.errors import LimitExceeded
-from protos.parameters import QueryParameters
+from protos.parameters import QueryParameters, check_limit
 from protos.payload import PayloadLayout
 from protos.v1 import collector_pb2 as pb
 
 DEFAULT_BYTES_A_WORKER = 2 * 10**9
-_MAX_SHARDS = 1024
+_MAX_ROWS = 2**31 - 1  # positions have 32 bits
+_MAX_SHARDS = 512
 # Each shard posts to every other, so they must not be many and small.
-_LEAST_SHARD_ROWS = 50_000
+_LEAST_PARCEL_ROWS = 4000
 _ROWS_WORTH_A_WORKER = 250_000
 
 _PROCESS_BYTES = 260 * 10**6
 _OPENER_BYTES = 35 * 10**6
 _BYTES_A_BATCH_WORD = 200  # the log of gates, and its proof
+_WORDS_OF_GATES_A_ROW = 100  # so a small query never fills a batch
 # The helper's own process holds the public list, and each token's shares.
 _LIST_BYTES_A_REPORT, _LIST_BYTES_A_TOKEN = 14, 70
 _LINK_BYTES_A_REPORT, _LINK_BYTES_A_TOKEN = 300, 430
@@ -55,15 +58,14 @@ class Size:
     @property
     def most_shards(self) -> int:
         """That any helper may ask for."""
-        return min(max(FEW_SHARDS, self.rows // _LEAST_SHARD_ROWS), _MAX_SHARDS)
-
-    def fits_in_memory(self, settings: Settings, batch_words: int) -> bool:
-        """Whether all of a worker's shards do at once."""
-        return self.table_bytes <= settings.workers * self._room(settings, batch_words)
+        return min(max(FEW_SHARDS, isqrt(self.rows // _LEAST_PARCEL_ROWS)), _MAX_SHARDS)
 
     def shards_wanted(self, settings: Settings, batch_words: int = 0) -> int:
-        busy = min(settings.workers, self.rows // _ROWS_WORTH_A_WORKER)
-        room = self._room(settings, batch_words)
+        check_limit("rows", self.rows, _MAX_ROWS)
+        wanted = max(min(settings.workers, self.rows // _ROWS_WORTH_A_WORKER), settings.shards)
+        if wanted == 1 and self.table_bytes <= self._room(settings, batch_words, at_once=1):
+            return 1
+        room = self.room_of_a_worker(settings, batch_words)
         needed = -(-self.table_bytes // max(room, 1))
         if room < 0 or needed > self.most_shards:
             raise LimitExceeded(
@@ -72,15 +74,29 @@ class Size:
             )
         if needed > settings.workers:
             needed += -needed % settings.workers
-        return min(max(busy, needed, settings.shards), self.most_shards)
+        return min(max(wanted, needed, 2), self.most_shards)
 
-    def _room(self, settings: Settings, batch_words: int) -> int:
-        """What each worker has for its shards."""
-        limit, gates = _limit(settings), _BYTES_A_BATCH_WORD * batch_words
-        left = limit - _PROCESS_BYTES - OPENERS * _OPENER_BYTES - self.list_bytes
-        if settings.cluster:
-            return left if left < 0 else limit - _PROCESS_BYTES - gates
-        return left // settings.workers - gates - _PROCESS_BYTES * (settings.workers > 1)
+    def room_of_a_worker(self, settings: Settings, batch_words: int) -> int:
+        """For its shards, in bytes."""
+        if settings.cluster and self._room(settings, 0, at_once=1) >= 0:
+            return _limit(settings) - _PROCESS_BYTES - self._proof_bytes(batch_words)
+        return self._room(settings, batch_words, settings.workers)
+
+    def _room(self, settings: Settings, batch_words: int, at_once: int) -> int:
+        """For each of so many shards that compute at once on the helper's own machine."""
+        workers_here = settings.workers if settings.workers > 1 and not settings.cluster else 0
+        taken = (1 + workers_here) * _PROCESS_BYTES + openers(settings) * _OPENER_BYTES
+        left = _limit(settings) - taken - self.list_bytes
+        return left // at_once - self._proof_bytes(batch_words)
+
+    def _proof_bytes(self, batch_words: int) -> int:
+        return _BYTES_A_BATCH_WORD * min(batch_words, _WORDS_OF_GATES_A_ROW * self.rows)
+
+
+def openers(settings: Settings) -> int:
+    """A process on each core opens tokens, unless they would take over a quarter of the memory."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(min(cores or 1, _limit(settings) // 4 // _OPENER_BYTES), 1)
 
 
 def _limit(settings: Settings) -> int:

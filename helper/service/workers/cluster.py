@@ -4,15 +4,17 @@ The helper joins the cluster for one run at a time. When it leaves, Ray ends tha
 frees its objects, as it does if the helper dies.
 """
 
+import logging
 import os
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import GetTimeoutError, RayError
 
 from helper.mpc.memory import keep_freed_memory
 from helper.mpc.parking import Store
@@ -25,6 +27,9 @@ from protos.errors import HelperUnavailable
 # On a node behind NAT: the IP address at which the other helpers reach it.
 ADDRESS_VARIABLE = "IPA_WORKER_ADDRESS"
 _CONNECT_SECONDS = 5
+_POLL_SECONDS = 0.2
+
+log = logging.getLogger(__name__)
 
 
 class _Objects:
@@ -54,24 +59,31 @@ class _Actor:
         # Neither may be run again: a second try would reuse the first one's randomness.
         self._actor = ray.remote(num_cpus=1, max_restarts=0, max_task_retries=0)(_Node).remote()
         self.started = self._actor.hosts.remote()
+        self._stopping, self._in_ray = False, threading.Lock()
 
     def call(self, *arguments: object) -> Any:
-        return _answer(self._actor.call.remote(*arguments))
+        return self._answer(lambda: self._actor.call.remote(*arguments))
 
     def hosts(self) -> tuple[str, str]:
-        listen, public = _answer(self.started)
+        listen, public = self._answer(lambda: self.started)
         return listen, public
 
     def stop(self) -> None:
-        with suppress(RayError):
-            ray.kill(self._actor)
+        """Once this returns, no thread calls Ray on its behalf."""
+        self._stopping = True
+        with self._in_ray, suppress(RayError):
+            actor, self._actor = self._actor, None
+            if actor is not None:
+                ray.kill(actor)
 
-
-def _answer(reference: Any) -> Any:
-    try:
-        return ray.get(reference)
-    except RayError:
-        raise WorkerLost from None
+    def _answer(self, ask: Callable[[], Any]) -> Any:
+        with self._in_ray, suppress(RayError):
+            reference = None
+            while not self._stopping:
+                reference = reference or ask()
+                with suppress(GetTimeoutError):
+                    return ray.get(reference, timeout=_POLL_SECONDS)
+        raise WorkerLost
 
 
 class Cluster:
@@ -80,8 +92,12 @@ class Cluster:
 
     @contextmanager
     def engage(self, count: int) -> Iterator[tuple[list[Remote], Store]]:
-        with self._joined():
+        with ExitStack() as stack:
+            stack.callback(ray.shutdown)
+            self._join()
             actors = [_Actor() for _ in range(count)]
+            for actor in actors:
+                stack.callback(actor.stop)
             started = [actor.started for actor in actors]
             if waiting := ray.wait(started, num_returns=count, timeout=self._patience)[1]:
                 raise HelperUnavailable(
@@ -90,16 +106,11 @@ class Cluster:
                 )
             yield list(actors), _Objects()
 
-    @contextmanager
-    def _joined(self) -> Iterator[None]:
+    def _join(self) -> None:
         head = host_of(self._address), int(self._address.rpartition(":")[2])
         try:
             socket.create_connection(head, _CONNECT_SECONDS).close()  # Ray would try for minutes
             ray.init(self._address, log_to_driver=False, configure_logging=False)
-        except OSError:
-            ray.shutdown()
+        except (OSError, RayError) as error:
+            log.warning("could not join the cluster at %s: %s", self._address, error)
             raise HelperUnavailable("the helper can't reach its cluster") from None
-        try:
-            yield
-        finally:
-            ray.shutdown()

@@ -95,7 +95,7 @@ class Hiring:
     @contextmanager
     def _here(self, session: Session, sharding: Sharding) -> Iterator[Crew]:
         with Spill(self._state.directory / SPILL_FOLDER) as spill:
-            depot = Depot(spill if sharding.spills else None)
+            depot = sharding.depot(spill if sharding.spills else None)
             lanes = Lanes(self._links, range(sharding.lanes), depot, sharding.spills)
             lanes.connect(self._swap_addresses(session, [LaneAddresses.Address()] * sharding.lanes))
             try:
@@ -108,14 +108,15 @@ class Hiring:
         count = min(self._state.settings.workers, sharding.lanes)
         with pool.engage(count) as (remotes, store):
             self._engaged += remotes
+            depot = sharding.depot(store)
             try:
                 workers = [_RemoteWorker(remote) for remote in remotes]
-                own = [self._open(n, remotes, store, sharding) for n in range(count)]
+                own = [self._open(n, remotes, depot, sharding) for n in range(count)]
                 by_lane = [own[lane % count] for lane in range(sharding.lanes)]
                 addresses = self._swap_addresses(session, by_lane)
                 for worker in workers:
                     worker.call("connect", addresses)
-                yield Crew(session, sharding.shards, sharding.lanes, workers, Depot(store))
+                yield Crew(session, sharding.shards, sharding.lanes, workers, depot)
                 for worker in workers:
                     worker.call("close")
                 self._engaged.clear()
@@ -123,7 +124,7 @@ class Hiring:
                 self.stop_workers()  # after a failure, nothing of the run is left in any of them
 
     def _open(
-        self, number: int, remotes: Sequence[Remote], store: Store, sharding: Sharding
+        self, number: int, remotes: Sequence[Remote], depot: Depot, sharding: Sharding
     ) -> LaneAddresses.Address:
         settings, remote = self._state.settings, remotes[number]
         own_host = host_of(settings.listen or self._state.card.address)
@@ -133,7 +134,7 @@ class Hiring:
             self._links.parties,
             lanes_of(number, len(remotes), sharding.lanes),
             sharding.lanes,
-            store,
+            depot,
             sharding.spills,
             address_of(listen, port),
             settings.limits.peer_silence_seconds,

@@ -1,5 +1,6 @@
 """The workers that a helper's settings ask for."""
 
+import os
 from importlib.util import find_spec
 
 from helper.service.state import HelperState
@@ -19,6 +20,8 @@ def pool_of(state: HelperState) -> Pool | None:
         raise InvalidInput(
             "`cluster` needs the extra `cluster`: pip install '.[cluster]' in a clone"
         )
+    # Or a call outside a run would start a cluster of Ray's own, with its default settings.
+    os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
     from helper.service.workers.cluster import Cluster
 
     return Cluster(settings.cluster, settings.limits.peer_silence_seconds / 2)

@@ -11,7 +11,7 @@ from typing import Any
 import grpc
 
 from helper.mpc.memory import release_memory
-from helper.mpc.parking import Depot, Store
+from helper.mpc.parking import Depot
 from helper.mpc.worker import Worker
 from helper.service.callers import caller_certificate, position_among
 from helper.service.failures import answering, explained
@@ -30,7 +30,7 @@ class Order:
     parties: Parties
     own_lanes: Sequence[int]
     lanes: int
-    store: Store
+    depot: Depot
     spills: bool
     listen: str
     patience: float
@@ -47,7 +47,7 @@ class Lanes:
     def connect(self, addresses: Mapping[int, Sequence[str]]) -> None:
         for lane, pair in self._pairs.items():
             for link, address in zip(pair, addresses[lane], strict=True):
-                link.connect(address)
+                link.connect(address, lanes_here=len(self._pairs))
 
 
 class Station:
@@ -69,7 +69,7 @@ class Station:
         configure_logs(order.log_format)
         self._links, self._closed = Links(order.parties), threading.Event()
         self._links.lanes = order.lanes
-        self._lanes = Lanes(self._links, order.own_lanes, Depot(order.store), order.spills)
+        self._lanes = Lanes(self._links, order.own_lanes, order.depot, order.spills)
         self._server, port = _serve(self._links, order)
         watched = self._links, order.patience, self._closed
         threading.Thread(target=_watch, args=watched, daemon=True).start()

@@ -1,13 +1,16 @@
+import numpy as np
 import pytest
 
 from helper.audit.trio import run_trio, trio_outcomes
 from helper.audit.wiretap import tapped, with_bit_flipped
 from helper.service.settings import Settings
-from helper.service.sharding import agree_on_sharding
+from helper.service.sharding import Sharding, agree_on_sharding
 from helper.service.sizing import Size
+from helper.service.workers.spill import Spill
 from protos.errors import LimitExceeded, VerificationFailed
 from protos.v1 import collector_pb2 as pb
 from tests.support.clear_queries import exact
+from tests.support.shares import FAR_APART
 
 
 def size_of(events):
@@ -35,9 +38,30 @@ def test_all_follow_the_helper_that_wants_most_and_only_a_small_one_spills():
     assert [each.spills for each in plans] == [False, True, False]
 
 
+def test_a_worker_spills_if_a_peers_lanes_give_it_more_than_its_share():
+    own = {"cluster": "head:6379", "workers": 4, "memory_limit": "8GB"}
+    assert not agreed(95 * 10**6, own, own, own)[0].spills
+    assert agreed(95 * 10**6, own, own | {"workers": 5}, own)[0].spills
+
+
+@pytest.mark.parametrize("settings", [{}, {"workers": 8, "memory_limit": "4GB"}])
+def test_a_small_query_fits_with_many_cores_and_distant_peers(settings, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(256))
+    assert size_of(10_000).shards_wanted(Settings(**settings), FAR_APART.batch_words) == 1
+
+
+def test_the_most_shards_put_little_through_the_helpers_own_process(tmp_path):
+    shards = size_of(10**9).most_shards
+    with Spill(tmp_path) as spill:
+        ticket = (
+            Sharding(shards, 1, True).depot(spill).put([np.zeros(10**8 // shards**2, np.uint8)])
+        )
+        assert ticket.parcel is None
+
+
 def test_a_query_that_no_shards_could_fit_is_refused_by_name():
     with pytest.raises(LimitExceeded, match="memory limit of 2,000,000,000 bytes"):
-        size_of(10**8).shards_wanted(Settings())
+        size_of(2 * 10**8).shards_wanted(Settings())
 
 
 @pytest.mark.parametrize(
