@@ -53,6 +53,9 @@ class _Node(Station):
         own = ray.util.get_node_ip_address()
         return own, os.environ.get(ADDRESS_VARIABLE, own)
 
+    def __ray_shutdown__(self) -> None:
+        os._exit(0)  # Python would wait for ever for the lanes of a run that was cut off
+
 
 class _Actor:
     def __init__(self) -> None:

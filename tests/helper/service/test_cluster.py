@@ -20,7 +20,13 @@ def operators(tmp_path_factory):
             cluster.wait_until_ready()
         environments = [cluster.environment | {"IPA_HELPER_SHARDS": "3"} for cluster in clusters]
         network = stack.enter_context(SeparateHelpers(tmp_path_factory.mktemp("ray"), environments))
-        yield clusters, network, stack.enter_context(connected(network))
+        yield clusters, network
+
+
+@pytest.fixture
+def helpers(operators):
+    with connected(operators[1]) as callers:
+        yield callers
 
 
 def listening_hosts(cluster):
@@ -32,8 +38,8 @@ def listening_hosts(cluster):
     return hosts
 
 
-def test_a_lost_worker_costs_nothing_and_the_next_query_works(operators):
-    clusters, network, helpers = operators
+def test_a_lost_worker_costs_nothing_and_the_next_query_works(operators, helpers):
+    clusters, network = operators
     before, (query, _) = spent(helpers), network.query(repeats=500)
     worker = network.start_and_freeze(query, helpers, lambda: clusters[1].actors()[0])
     for cluster in clusters:
@@ -52,8 +58,19 @@ def test_a_lost_worker_costs_nothing_and_the_next_query_works(operators):
 
 
 @pytest.mark.full
-def test_a_lost_cluster_fails_the_query_and_leaves_its_helper_serving(operators):
-    clusters, network, helpers = operators
+def test_a_killed_helper_leaves_no_worker_behind(operators, helpers):
+    clusters, network = operators
+    query, _ = network.query(repeats=500)
+    frozen = network.start_and_freeze(query, helpers, lambda: clusters[0].actors()[0])
+    network.processes[1].kill()
+    frozen.resume()
+    eventually(lambda: not any(cluster.actors() for cluster in clusters))
+    network.start(1)
+
+
+@pytest.mark.full
+def test_a_lost_cluster_fails_the_query_and_leaves_its_helper_serving(operators, helpers):
+    clusters, network = operators
     before, (query, _) = spent(helpers), network.query(repeats=500)
     network.start_and_freeze(query, helpers, lambda: clusters[2].actors()[0])
     clusters[2].kill()
