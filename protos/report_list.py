@@ -1,7 +1,7 @@
 """The public list of a query's reports: a table of distinct tokens, and for each report only
 its token's index and its type."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
@@ -48,14 +48,7 @@ class ReportList:
         return counts.reshape(-1, 2)
 
     def digest(self) -> bytes:
-        digest = sha256(f"ipa-report-list-1 {len(self.groups)}\n".encode())
-        for group in self.groups:
-            digest.update(
-                f"{group.labels} {group.tokens} {group.sources} {group.triggers}\n".encode()
-            )
-        digest.update(np.ascontiguousarray(self.names).data)
-        digest.update(np.ascontiguousarray(self.reports).data)
-        return digest.digest()
+        return list_digest(self.groups, (self.names, self.reports))
 
     def check(self) -> None:
         """Refuse a list that isn't what its groups say."""
@@ -68,3 +61,13 @@ class ReportList:
             raise InvalidInput("the token names of a group must be distinct and ascending")
         if self.count_by_group().tolist() != [[g.sources, g.triggers] for g in self.groups]:
             raise InvalidInput("the reports don't match the groups' counts")
+
+
+def list_digest(groups: Sequence[TokenGroup], pieces: Iterable[NDArray[np.generic]]) -> bytes:
+    """The pieces are those of the names, then those of the reports."""
+    digest = sha256(f"ipa-report-list-1 {len(groups)}\n".encode())
+    for group in groups:
+        digest.update(f"{group.labels} {group.tokens} {group.sources} {group.triggers}\n".encode())
+    for piece in pieces:
+        digest.update(np.ascontiguousarray(piece).data)
+    return digest.digest()

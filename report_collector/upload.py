@@ -7,9 +7,9 @@ Checksums tell a damaged folder instead, since a wrong share would give a wrong 
 import json
 import secrets
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from hashlib import sha256
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -17,8 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from protos.keystream import SEED_BYTES, Keystream, Words
-from protos.report_list import REPORT_DTYPE
-from protos.v1.collector_pb2 import TokenGroup
+from protos.report_list import REPORT_DTYPE, list_digest
 from report_collector.array_file import ArrayFile
 from report_collector.legend import Legend
 from report_collector.token_table import TokenTable
@@ -52,7 +51,8 @@ class Upload:
                 payload ^= mask.words(*payload.shape)
             legend.reports.append(reports.astype(REPORT_DTYPE, copy=False))
             share.append(payload.astype("<u8", copy=False))
-        digest = _list_digest(legend.groups, tokens.names, legend.reports)
+        pieces = chain(tokens.names.as_bytes().pieces(), legend.reports.as_bytes().pieces())
+        digest = list_digest(legend.groups, pieces)
         return cls(legend, tokens, share, seeds, digest)
 
     def keep(self, link_id: str) -> None:
@@ -98,14 +98,3 @@ class Upload:
             for piece in file.as_bytes().pieces():
                 checksum = zlib.crc32(piece.data, checksum)
         return checksum
-
-
-def _list_digest(groups: Sequence[TokenGroup], *files: ArrayFile) -> bytes:
-    """`ReportList.digest`, for a list that is not in memory."""
-    lines = [f"ipa-report-list-1 {len(groups)}\n"]
-    lines += [f"{g.labels} {g.tokens} {g.sources} {g.triggers}\n" for g in groups]
-    digest = sha256("".join(lines).encode())
-    for file in files:
-        for piece in file.as_bytes().pieces():
-            digest.update(piece.data)
-    return digest.digest()
