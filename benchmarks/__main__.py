@@ -10,6 +10,7 @@ from benchmarks.listener import listener_speed
 from benchmarks.option_cases import options
 from benchmarks.query_cases import Peers, measure, start_up
 from benchmarks.sdk_speed import sdk_speed
+from benchmarks.shard_cases import one_against_eight, under_a_memory_limit
 from benchmarks.soak import soak
 from benchmarks.workload import Population, Shape
 from tests.support.local_network import LocalNetwork
@@ -27,7 +28,8 @@ SHAPES = {
     "1m-breakdowns": Shape(1_120_000, breakdowns=MILLION),
     "10m": Shape(10 * MILLION),
 }
-CASES = [*SHAPES, "options", "start-up", "distant", "sdk", "listener", "soak"]
+LARGEST = Shape(30 * MILLION)
+CASES = [*SHAPES, "options", "start-up", "shards", "30m", "distant", "sdk", "listener", "soak"]
 ROUND_TRIP_SECONDS = 0.03
 
 
@@ -46,6 +48,13 @@ def run(cases: list[str], peers: Peers, folder: Path) -> None:
             start_up(network, population, folder)
         if "sdk" in cases:
             sdk_speed(network.network_path, folder)
+    if "shards" in cases:
+        for name in ("1m", "10m"):
+            print(f"shards: {SHAPES[name]}", flush=True)
+            one_against_eight(folder / "net", population, SHAPES[name], folder)
+    if "30m" in cases:
+        print(f"30m: {LARGEST}, in 2 GB a helper", flush=True)
+        under_a_memory_limit(folder / "net", population, SHAPES["1m"], LARGEST, folder)
     if "distant" in cases:
         print(f"distant: {SHAPES['1m']}, {1000 * ROUND_TRIP_SECONDS:g} ms round trip", flush=True)
         with distant_network(folder / "net", ROUND_TRIP_SECONDS) as network:

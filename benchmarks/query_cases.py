@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks import yardsticks
+from benchmarks.prediction import against_the_model
 from benchmarks.query_run import QueryRun, run_query
 from benchmarks.reading import reading_cost
 from benchmarks.workload import Population, Shape, Workload
@@ -41,6 +42,7 @@ def measure(
         run = run_query(network.config_path, network.helpers, workload, ["--epsilon=1"])
         overhead = run.command_seconds / (sum(run.seconds.values()) + duckdb_seconds)
         _say(name, f"{run} | command {overhead:.2f} times stages and DuckDB")
+        _say("", against_the_model(workload, run))
         return run
 
     opens_many = workload.new_tokens >= _ENOUGH_TOKENS_FOR_A_RATE

@@ -18,8 +18,11 @@ import numpy as np
 from client_sdk.bulk_sealing import seal_all
 from client_sdk.sealing import random_match_key
 from protos.epochs import epoch_at
+from protos.epsilon import epsilon_units
 from protos.network import Network
+from protos.parameters import QueryParameters
 from report_collector import Query
+from report_collector.cost_model import Job
 
 PUBLISHER, SHOP = "news.example", "shop.example"
 DAY = 86_400
@@ -105,6 +108,19 @@ class Workload:
             epsilon=100 * self.shape.cap,
         )
 
+    def job(self, epsilon: Decimal) -> Job:
+        shape = self.shape
+        triggers = int(self.events["is_trigger"].sum())
+        parameters = QueryParameters(
+            site=SHOP,
+            epsilon_units=epsilon_units(epsilon),
+            cap=shape.cap,
+            breakdowns=shape.breakdowns,
+            value_bits=shape.cap.bit_length(),
+            time_bits=(28 * DAY + WINDOW).bit_length(),
+        )
+        return Job(shape.events, self.tokens, triggers, parameters)
+
     def check(self, totals: Mapping[str, Decimal | int], within: int = 0) -> None:
         truth = self._true_totals
         if totals.keys() != truth.keys() or any(abs(totals[k] - truth[k]) > within for k in truth):
@@ -132,6 +148,7 @@ class Workload:
 
     def _write(self, population: Population) -> None:
         visits = np.unique(2 * self.events["person"] + self.events["is_trigger"])
+        self.tokens = len(visits)
         tokens = np.array(population.tokens(visits.tolist()), object)
         with duckdb.connect() as database:
             database.register("events", self.events)

@@ -1,26 +1,53 @@
-"""What a query should take, going by the benchmark's workload and machine (docs/performance.md)."""
+"""What a query should cost, from its public sizes. docs/sizing.md has the method.
 
+Each stage is counted in a few kinds of work, whose prices were fitted to the benchmark's runs:
+three helpers on one two-core machine.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
-
-import numpy as np
+from math import log2
+from typing import NamedTuple, Self
 
 from protos.parameters import QueryParameters
+from protos.payload import PayloadLayout
+from protos.v1.collector_pb2 import TokenGroup
 
-# Measured points of link plus query: events, seconds, and bytes between the helpers.
-_MEASURED = np.array(
-    [
-        (1, 0.2, 0.9e6),
-        (1_000, 0.3, 5.9e6),
-        (100_000, 1.5, 170e6),
-        (1_000_000, 8.0, 1000e6),
-    ]
-)
-_FURTHER_QUERY = 1 / 3  # of link plus query
+CORES_A_HELPER = 2 / 3  # on that machine
+SECONDS_A_TOKEN = 40e-6 / CORES_A_HELPER
+_MATCH_KEY_BITS = 64
+_ROWS_A_SHARD = 4_000_000
 # What each option adds, in plain further queries.
-_A_FURTHER_TOUCH, _CLICKS_FIRST, _PROPORTIONAL, _A_FURTHER_FIGURE = 0.25, 0.1, 0.8, 0.1
-_SECONDS_A_BREAKDOWN = 25e-6
-_BYTES_A_BREAKDOWN = 1470
-_SECONDS_A_TOKEN = 38e-6 * 3 / 2  # three helpers open each one, on two cores
+_A_FURTHER_TOUCH, _CLICKS_FIRST, _PROPORTIONAL, _A_FURTHER_FIGURE = 0.35, 0.1, 0.9, 0.1
+
+
+class _Work(NamedTuple):
+    steps: float = 0  # each costs some rounds, however few its rows
+    root_of_rows: float = 0  # grows as the rounds do
+    spare_gates: float = 0  # that a sort spends to save rounds
+    compared_bits: float = 0
+    sorted_rows: float = 0
+    payload_bits: float = 0
+    noise_bits: float = 0
+    dealt_rows: float = 0  # between shards
+
+
+_SECONDS = _Work(0.085, 4.8e-4, 2.4e-5, 3.9e-9, 3.1e-7, 2.3e-8, 4.4e-9, 7e-8)
+_BYTES = _Work(95_000, 26_000, 1300, 0.47, 47, 5.2, 0.38, 19)
+
+
+@dataclass(frozen=True)
+class Job:
+    events: int
+    tokens: int
+    triggers: int
+    parameters: QueryParameters
+    shards: int = 0  # 0 for the usual number
+
+    @classmethod
+    def of(cls, groups: Sequence[TokenGroup], parameters: QueryParameters) -> Self:
+        sources, triggers = sum(g.sources for g in groups), sum(g.triggers for g in groups)
+        return cls(sources + triggers, sum(g.tokens for g in groups), triggers, parameters)
 
 
 @dataclass(frozen=True)
@@ -29,34 +56,71 @@ class Estimate:
     bytes_between_helpers: int
 
 
-def options_factor(parameters: QueryParameters) -> float:
-    """A further query's cost with these options, over that of a plain one."""
-    return (
-        1
-        + _A_FURTHER_TOUCH * (parameters.touches - 1) * (1 + parameters.clicks_first)
-        + _CLICKS_FIRST * parameters.clicks_first
-        + _PROPORTIONAL * parameters.proportional
-        + _A_FURTHER_FIGURE * (len(parameters.figures) - 1)
-    )
-
-
-def first_query(events: int, tokens: int, breakdowns: int, factor: float = 1) -> Estimate:
+def first_query(job: Job) -> Estimate:
     """On reports whose tokens the helpers have yet to open."""
-    return _estimate(events, 1 + _FURTHER_QUERY * (factor - 1), tokens, breakdowns)
+    rest = link_and_query(job)
+    return Estimate(rest.seconds + job.tokens * SECONDS_A_TOKEN, rest.bytes_between_helpers)
 
 
-def further_query(events: int, breakdowns: int, factor: float = 1) -> Estimate:
+def link_and_query(job: Job) -> Estimate:
+    return _priced(*_link_work(job), *_query_work(job))
+
+
+def further_query(job: Job) -> Estimate:
     """On reports that the helpers have linked already."""
-    return _estimate(events, _FURTHER_QUERY * factor, 0, breakdowns)
+    return _priced(*_query_work(job))
 
 
-def _estimate(events: int, share: float, tokens: int, breakdowns: int) -> Estimate:
-    sizes, *costs = np.log(_MEASURED.T)
-    # Between the points, a power law; past the last, the same for each event as there.
-    scale = share * max(1, events / _MEASURED[-1, 0])
-    size = np.log(max(events, 1))
-    seconds, traffic = (float(scale * np.exp(np.interp(size, sizes, cost))) for cost in costs)
-    return Estimate(
-        seconds + tokens * _SECONDS_A_TOKEN + breakdowns * _SECONDS_A_BREAKDOWN,
-        round(traffic + breakdowns * _BYTES_A_BREAKDOWN),
+def usual_shards(events: int) -> int:
+    """About what helpers with default settings use."""
+    return 1 + events // _ROWS_A_SHARD
+
+
+def _link_work(job: Job) -> list[_Work]:
+    """As the helpers do, it sorts the tokens first if that is cheaper."""
+    direct = [_sort(job, job.events, _MATCH_KEY_BITS)]
+    numbered = [
+        _sort(job, job.tokens, _MATCH_KEY_BITS),
+        _sort(job, job.events, log2(job.tokens + 1)),
+    ]
+    return min(direct, numbered, key=lambda sorts: _priced(*sorts).bytes_between_helpers)
+
+
+def _query_work(job: Job) -> list[_Work]:
+    asked = job.parameters
+    factor = (
+        1
+        + _A_FURTHER_TOUCH * (asked.touches - 1) * (1 + asked.clicks_first)
+        + _CLICKS_FIRST * asked.clicks_first
+        + _PROPORTIONAL * asked.proportional
+        + _A_FURTHER_FIGURE * (len(asked.figures) - 1)
     )
+    bits = PayloadLayout.of(asked).bits + asked.value_bits
+    noise_bits = sum(f.rows * 80 * log2(1 + 50 * f.noise_scale) for f in asked.figures)
+    return [
+        _step(job, job.events)._replace(
+            payload_bits=factor * bits * job.events, noise_bits=noise_bits
+        ),
+        _sort(job, job.triggers + asked.rows, log2(asked.rows + 1)),
+    ]
+
+
+def _sort(job: Job, rows: int, key_bits: float) -> _Work:
+    depth = log2(rows + 1)
+    compared_bits = rows * (depth + 2) * (key_bits + depth)
+    step = _step(job, rows)
+    spare_gates = step.root_of_rows * (key_bits + depth)
+    return step._replace(spare_gates=spare_gates, compared_bits=compared_bits, sorted_rows=rows)
+
+
+def _step(job: Job, rows: int) -> _Work:
+    shards = job.shards or usual_shards(job.events)
+    return _Work(shards, (rows * shards) ** 0.5, dealt_rows=rows * (shards > 1))
+
+
+def _priced(*parts: _Work) -> Estimate:
+    seconds, traffic = (
+        sum(amount * price for work in parts for amount, price in zip(work, prices, strict=True))
+        for prices in (_SECONDS, _BYTES)
+    )
+    return Estimate(seconds, round(traffic))

@@ -180,8 +180,7 @@ def make_plan(
         refusal, link_reusable = _verdict(helpers, request, legend)
         figures = _figures(real, legend, parameters)
     kept = [group for group, fate in zip(legend.groups, fates, strict=True) if fate is None]
-    events, tokens = sum(g.sources + g.triggers for g in kept), sum(g.tokens for g in kept)
-    totals, factor = parameters.result_size, cost_model.options_factor(parameters)
+    job = cost_model.Job.of(kept, parameters)
     return Plan(
         site=legend.parameters.site,
         measure=legend.first_measure,
@@ -192,8 +191,8 @@ def make_plan(
         chosen=chosen,
         figures=figures,
         recurrence=recurring,
-        first_query=cost_model.first_query(events, tokens, totals, factor),
-        further_query=cost_model.further_query(events, totals, factor),
+        first_query=cost_model.first_query(job),
+        further_query=cost_model.further_query(job),
         link_reusable=link_reusable,
         refusal=refusal,
     )

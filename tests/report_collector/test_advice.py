@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from protos.epsilon import MAX_EPSILON_UNITS, epsilon_units
 from protos.errors import InvalidInput
+from protos.parameters import QueryParameters
 from report_collector import cost_model
 from report_collector.advice import TokenTotals, advise, parse_target
 from report_collector.noise import noise_margin
@@ -65,8 +66,10 @@ def test_a_senseless_target_is_refused(text):
 
 def test_expected_cost_grows_with_the_job_and_falls_on_reuse():
     sizes = [0, 500, 10**5, 10**6, 10**7]
-    first = [cost_model.first_query(events, events // 6, 10) for events in sizes]
+    asked = QueryParameters(site="a.example", epsilon_units=1, cap=9, breakdowns=10, value_bits=4)
+    jobs = [cost_model.Job(events, events // 6, events // 10, asked) for events in sizes]
+    first = [cost_model.first_query(job) for job in jobs]
     for smaller, larger in pairwise(first):
         assert smaller.seconds < larger.seconds
         assert smaller.bytes_between_helpers < larger.bytes_between_helpers
-    assert cost_model.further_query(10**7, 10).seconds < first[-1].seconds / 2
+    assert cost_model.further_query(jobs[-1]).seconds < first[-1].seconds / 2
