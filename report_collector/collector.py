@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
 from os import PathLike
@@ -154,6 +154,9 @@ class Collector:
         """A result has been paid for, so it is returned even if it can't be kept."""
         try:
             result = replace(result, asked=self._journal.read(result.query_id).asked())
+            with suppress(InvalidInput):  # a damaged copy is replaced
+                if earlier := self._past.find(result.query_id):
+                    result = replace(result, finished=earlier.finished)
             self._past.keep(result)
         except OSError as error:
             run.progress.note(f"Could not keep a copy of this result: {error}")
