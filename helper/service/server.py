@@ -19,7 +19,7 @@ from helper.service.logs import configure_logs
 from helper.service.opener import Opener
 from helper.service.scheduling import let_running_threads_finish
 from helper.service.settings import Settings
-from helper.service.sizing import openers
+from helper.service.sizing import check_memory_limit, openers
 from helper.service.state import HelperState
 from helper.service.watching import Watch
 from protos.errors import InvalidInput
@@ -42,6 +42,7 @@ def serve(directory: Path, stop: threading.Event, on_ready: Callable[[str], None
     let_running_threads_finish()
     with sole_use(directory), closing(Opener(openers(Settings.load(directory)))) as opener:
         state = HelperState(directory)
+        check_memory_limit(state.settings)
         configure_logs(state.settings.log_format)
         watch = Watch(state, directory)
         _load_kernels(directory / state.settings.network)

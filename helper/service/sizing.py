@@ -9,7 +9,7 @@ from math import isqrt
 from typing import Self
 
 from helper.service.settings import FEW_SHARDS, Settings
-from protos.errors import LimitExceeded
+from protos.errors import InvalidInput, LimitExceeded
 from protos.parameters import QueryParameters, check_limit
 from protos.payload import PayloadLayout
 from protos.v1 import collector_pb2 as pb
@@ -91,6 +91,15 @@ class Size:
 
     def _proof_bytes(self, batch_words: int) -> int:
         return _BYTES_A_BATCH_WORD * min(batch_words, _WORDS_OF_GATES_A_ROW * self.rows)
+
+
+def check_memory_limit(settings: Settings) -> None:
+    """Refuse to start with a limit under which every query would be refused."""
+    if Size(0, 0, 0).room_of_a_worker(settings, 0) <= 0:
+        raise InvalidInput(
+            f"a `memory_limit` of {_limit(settings):,} bytes is too little for a helper with "
+            f"{settings.workers} worker(s); give it with a unit, such as {2 * settings.workers}GB"
+        )
 
 
 def openers(settings: Settings) -> int:

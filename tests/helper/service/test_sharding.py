@@ -10,6 +10,7 @@ from helper.service.workers.spill import Spill
 from protos.errors import LimitExceeded, VerificationFailed
 from protos.v1 import collector_pb2 as pb
 from tests.support.clear_queries import exact
+from tests.support.local_network import helper_command
 from tests.support.shares import FAR_APART
 
 
@@ -57,6 +58,11 @@ def test_the_most_shards_put_little_through_the_helpers_own_process(tmp_path):
             Sharding(shards, 1, True).depot(spill).put([np.zeros(10**8 // shards**2, np.uint8)])
         )
         assert ticket.parcel is None
+
+
+def test_a_limit_without_a_unit_is_refused_at_the_start(tmp_path):
+    refusal = helper_command("local", "--dir", tmp_path, "--memory-limit", 8, fails=True)
+    assert "8 bytes is too little" in refusal
 
 
 def test_a_query_that_no_shards_could_fit_is_refused_by_name():
