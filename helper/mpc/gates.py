@@ -44,6 +44,9 @@ class Gates:
     def multiply(self, layer: Sequence[Operands]) -> tuple[Words, Words]:
         """Both shares of all the layer's products, plane after plane, in one round."""
         width, words = sum(len(operands[1]) for operands in layer), layer[0][1].shape[1]
+        if width > self._costs.batch_words and len(layer) > 1:
+            lefts, rights = zip(*(self.multiply([operands]) for operands in layer), strict=True)
+            return np.concatenate(lefts), np.concatenate(rights)
         most_words = self._costs.batch_words // max(width, 1)
         if words <= most_words:
             return self._multiply_in_one_batch(layer, width, words)
