@@ -6,11 +6,12 @@ carries its dropped set, from which each reuse derives the fan-out and the charg
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from hashlib import sha256
 from pathlib import Path
+from typing import BinaryIO
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
@@ -98,19 +99,21 @@ class LinkTables:
         )
         partial = self._path(link_id).with_suffix(".partial")
         partial.touch(0o600)
-        with partial.open("r+b") as file:
-            np.savez(file, allow_pickle=False, **arrays)
-            with ZipFile(file, "a") as archive, archive.open(_ROWS, "w", force_zip64=True) as rows:
-                for part in table:
-                    rows.write(np.hstack([part.left, part.right]).astype(_SHARE_DTYPE).tobytes())
+        with partial.open("wb") as file:
+            _write(file, arrays, table)
             file.flush()
             os.fsync(file)
         partial.replace(self._path(link_id))
 
     def screening(self, query: Query, link_id: str) -> Screening:
         self.check_live(query, link_id)
-        with self._reading(link_id), np.load(self._path(link_id)) as file:
-            return Screening(*(file[field.name] for field in fields(Screening)))
+        with self._reading(link_id), ZipFile(self._path(link_id)) as file:
+            return Screening(
+                np.frombuffer(file.read("verdicts"), np.uint8).reshape(3, -1),
+                np.frombuffer(file.read("kept"), np.bool_),
+                np.frombuffer(file.read("is_trigger"), np.bool_),
+                np.frombuffer(file.read("kept_counts"), np.int64).reshape(-1, 2),
+            )
 
     def parts(self, link_id: str, sizes: Iterable[int]) -> Iterator[SharePair]:
         with self._reading(link_id), ZipFile(self._path(link_id)) as file, file.open(_ROWS) as rows:
@@ -146,7 +149,19 @@ class LinkTables:
             self.delete(link_id)
 
     def _path(self, link_id: str) -> Path:
-        return self._directory / f"{link_id}.npz"
+        return self._directory / f"{link_id}.zip"
+
+
+def _write(
+    file: BinaryIO, arrays: Mapping[str, NDArray[np.generic]], table: Iterable[SharePair]
+) -> None:
+    """Bare arrays: NumPy reads its own headers with a parser that isn't thread-safe in 3.11."""
+    with ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            archive.writestr(name, array.tobytes())
+        with archive.open(_ROWS, "w", force_zip64=True) as rows:
+            for part in table:
+                rows.write(np.hstack([part.left, part.right]).astype(_SHARE_DTYPE).tobytes())
 
 
 def _binding(collector: str, request: pb.CreateQueryRequest) -> bytes:
