@@ -40,6 +40,7 @@ def run_tests_in(folder, *tests):
 
 
 @pytest.mark.full
+@pytest.mark.timeout(1800)
 def test_the_copy_passes_with_nothing_removed(copy):
     run = run_tests_in(copy, *sorted({check["test"] for check in CHECKS}))
     assert run.returncode == 0, run.stdout
