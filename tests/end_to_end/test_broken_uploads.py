@@ -160,14 +160,14 @@ def test_what_came_though_its_answer_was_lost_is_not_sent_again(shop, monkeypatc
 
 
 DIE_IN_THE_SHARE = f"""
-import os, sys, time
+import os, sys
 from report_collector import cli, exchange, helpers
 exchange.CHUNK_BYTES, call_once, signal = {PIECE}, helpers.Helper.call_once, int(sys.argv.pop(1))
 
 def call_or_die(self, method, request, timeout):
     if self.position == 1 and getattr(request, "part", 0) == 3 and request.offset == 16 * {PIECE}:
         os.kill(os.getpid(), signal)
-        time.sleep(0.5)
+        raise InterruptedError  # this piece never leaves, however late the signal is handled
     return call_once(self, method, request, timeout)
 
 helpers.Helper.call_once = call_or_die
