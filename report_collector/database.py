@@ -23,7 +23,7 @@ MEMORY_VARIABLE = "IPA_COLLECTOR_MEMORY"
 # Past this DuckDB spills to disk, which keeps the whole process to about 2 GB.
 DEFAULT_MEMORY = "1500MB"
 # A thread holds a whole row group of a Parquet file, which can't be spilled.
-_MEMORY_A_THREAD, _MAX_THREADS = 250 * 10**6, 8
+_MEMORY_A_THREAD, _MAX_THREADS = 375 * 10**6, 8
 # A batch and the arrays made from it then take about a tenth of the limit.
 _MEMORY_A_ROW = 1400
 
@@ -35,7 +35,7 @@ def memory_limit() -> int:
     if parts:
         limit = int(float(parts[1]) * (1024 if parts[3] else 1000) ** " KMG".index(parts[2]))
     if limit < _MEMORY_A_THREAD:
-        raise InvalidInput(f"{MEMORY_VARIABLE} is a size from 250MB up, such as 4GB, not {text!r}")
+        raise InvalidInput(f"{MEMORY_VARIABLE} is a size from 375MB up, such as 4GB, not {text!r}")
     return limit
 
 

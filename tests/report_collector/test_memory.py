@@ -61,7 +61,7 @@ def peak_mb(folder, count, stored):
         files = {"store": folder / "store"}
     done = subprocess.run(
         [sys.executable, "-c", PEAK_MB, *(str(word) for pair in files.items() for word in pair)],
-        env=os.environ | {MEMORY_VARIABLE: "250MB", "TMPDIR": str(folder)},
+        env=os.environ | {MEMORY_VARIABLE: "375MB", "TMPDIR": str(folder)},
         capture_output=True,
         text=True,
     )
@@ -75,10 +75,12 @@ def peak_mb(folder, count, stored):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("stored", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_peak_memory_does_not_grow_with_the_events(tmp_path, stored):
-    (few, _), (many, process) = (peak_mb(tmp_path / str(n), n, stored) for n in (400_000, 10**6))
+    (few, _), (many, process) = (
+        peak_mb(tmp_path / str(n), n, stored) for n in (600_000, 1_500_000)
+    )
     # The further events would take over 50 MB as arrays, and their tokens 100 MB in DuckDB.
     assert many < few + 2
-    assert process < 250 + 200
+    assert process < 375 + 200
 
 
 def test_a_table_too_wide_for_many_threads_is_made_by_one():
