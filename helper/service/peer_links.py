@@ -65,7 +65,12 @@ def peer_card(state: HelperState, position: int) -> HelperCard:
 
 
 def peer_channel(state: HelperState, card: HelperCard) -> grpc.Channel:
-    return open_channel(card, *state.keyring.tls_pair(), _CHANNEL_OPTIONS)
+    return _channel(card, state.keyring.tls_pair(), _WINDOW_BYTES)
+
+
+def _channel(card: HelperCard, tls_pair: tuple[bytes, bytes], window_bytes: int) -> grpc.Channel:
+    window = "grpc.http2.lookahead_bytes", window_bytes
+    return open_channel(card, *tls_pair, [*_CHANNEL_OPTIONS, window])
 
 
 @contextmanager
@@ -115,8 +120,7 @@ class PeerLink:
 
     @cached_property
     def stub(self) -> PeerStub:
-        window = "grpc.http2.lookahead_bytes", self._window_bytes
-        self._channel = open_channel(self.card, *self._tls_pair, [*_CHANNEL_OPTIONS, window])
+        self._channel = _channel(self.card, self._tls_pair, self._window_bytes)
         stub = PeerStub(self._channel)
         self._check_unbroken()  # a break that came just now found no channel to close
         return stub
