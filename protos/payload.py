@@ -87,14 +87,6 @@ def _write_field(payload: Words, name: str, bits: slice, column: Words) -> None:
         payload[:, limb + 1] |= column >> np.uint64(64 - shift)
 
 
-def read_field(payload: Words, bits: slice) -> Words:
-    limb, shift = divmod(bits.start, 64)
-    column = payload[:, limb] >> np.uint64(shift)
-    if bits.stop > 64 * (limb + 1):
-        column |= payload[:, limb + 1] << np.uint64(64 - shift)
-    return column & np.uint64(2 ** (bits.stop - bits.start) - 1)
-
-
 @dataclass(frozen=True)
 class SharePair:
     """Helper i's shares i and i + 1 of a table, each an array of (rows, limbs)."""
