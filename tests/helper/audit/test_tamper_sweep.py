@@ -37,7 +37,9 @@ def test_the_sweep_reaches_from_set_up_to_release(sweep):
 def test_the_sweep_notices_gates_that_are_not_verified(sweep, monkeypatch):
     monkeypatch.setattr(Gates, "verify", lambda self: None)
     with pytest.raises(Breach, match="on altered shares"):
-        sweep.attack(0, kind_of(sweep, "gates"), "flip")
+        # A flipped bit that meets no further gate is still stopped by the next shuffle's check.
+        for _ in range(20):
+            sweep.attack(0, kind_of(sweep, "gates"), "flip")
 
 
 def test_the_sweep_notices_a_failed_check_that_is_ignored(sweep, monkeypatch):
