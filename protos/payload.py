@@ -109,13 +109,18 @@ def shares_held(position: int) -> tuple[int, int]:
     return position, (position + 1) % 3
 
 
-def split_payload(payload: Words) -> tuple[bytes, bytes, Words]:
-    """Three XOR shares: two seeds, and the explicit share."""
-    first, second = secrets.token_bytes(SEED_BYTES), secrets.token_bytes(SEED_BYTES)
-    explicit = expand_share(first, *payload.shape)
-    explicit ^= expand_share(second, *payload.shape)
-    explicit ^= payload
-    return first, second, explicit
+class PayloadSplitter:
+    """Three XOR shares of one payload: two seeds, and the explicit share."""
+
+    def __init__(self) -> None:
+        self.seeds = secrets.token_bytes(SEED_BYTES), secrets.token_bytes(SEED_BYTES)
+        self._first, self._second = map(Keystream, self.seeds)
+
+    def explicit_share(self, next_rows: Words) -> Words:
+        share = self._first.words(*next_rows.shape)
+        share ^= self._second.words(*next_rows.shape)
+        share ^= next_rows
+        return share
 
 
 def expand_share(seed: bytes, reports: int, limbs: int) -> Words:

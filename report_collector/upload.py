@@ -5,7 +5,6 @@ Checksums tell a damaged folder instead, since a wrong share would give a wrong 
 """
 
 import json
-import secrets
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -16,7 +15,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from protos.keystream import SEED_BYTES, Keystream, Words
+from protos.keystream import Words
+from protos.payload import PayloadSplitter
 from protos.report_list import REPORT_DTYPE, list_digest
 from report_collector.array_file import ArrayFile
 from report_collector.legend import Legend
@@ -43,17 +43,13 @@ class Upload:
         batches: Iterable[tuple[NDArray[np.uint32], Words]],
     ) -> Self:
         """From reports and their payload, in order. The payload itself is never written."""
-        seeds = secrets.token_bytes(SEED_BYTES), secrets.token_bytes(SEED_BYTES)
-        masks = [Keystream(seed) for seed in seeds]
-        share = ArrayFile.create(folder / _SHARE)
+        splitter, share = PayloadSplitter(), ArrayFile.create(folder / _SHARE)
         for reports, payload in batches:
-            for mask in masks:
-                payload ^= mask.words(*payload.shape)
             legend.reports.append(reports.astype(REPORT_DTYPE, copy=False))
-            share.append(payload.astype("<u8", copy=False))
+            share.append(splitter.explicit_share(payload).astype("<u8", copy=False))
         pieces = chain(tokens.names.as_bytes().pieces(), legend.reports.as_bytes().pieces())
         digest = list_digest(legend.groups, pieces)
-        return cls(legend, tokens, share, seeds, digest)
+        return cls(legend, tokens, share, splitter.seeds, digest)
 
     def keep(self, link_id: str) -> None:
         """From now on, another process can go on with it."""

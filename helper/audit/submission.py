@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 from protos.keystream import Words
 from protos.network import Network
 from protos.parameters import QueryParameters
-from protos.payload import EXPLICIT_SHARE, shares_held, split_payload
+from protos.payload import EXPLICIT_SHARE, PayloadSplitter, shares_held
 from protos.report_list import NAME_DTYPE, REPORT_DTYPE, ReportList
 from protos.token import DEVICE_PROVIDER, SUITE, Labels, Token, token_name
 from protos.v1 import collector_pb2 as pb
@@ -69,7 +69,8 @@ class Submission:
             groups=groups,
             list_digest=self.list.digest(),
         )
-        *self.seeds, self.explicit_share = split_payload(payload)
+        splitter = PayloadSplitter()
+        self.seeds, self.explicit_share = list(splitter.seeds), splitter.explicit_share(payload)
 
     def pieces(self, position: int, link_id: str = "") -> Sequence[pb.UploadRequest]:
         parts = {}

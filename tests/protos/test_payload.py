@@ -6,7 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from protos.parameters import QueryParameters
-from protos.payload import PayloadLayout, SharePair, expand_share, split_payload
+from protos.payload import PayloadLayout, PayloadSplitter, SharePair, expand_share
 
 
 def layout_of(breakdowns, value_bits, time_bits, constraint_bits):
@@ -57,10 +57,12 @@ def test_a_field_never_spills_into_the_next():
 @pytest.mark.parametrize("shape", [(0, 1), (1, 1), (65, 2), (10_000, 1)])
 def test_the_shares_are_fresh_and_make_the_payload(shape):
     payload = np.arange(np.prod(shape), dtype=np.uint64).reshape(shape)
-    first, second, explicit = split_payload(payload)
+    splitter = PayloadSplitter()
+    explicit = np.vstack([splitter.explicit_share(rows) for rows in np.array_split(payload, 3)])
+    first, second = splitter.seeds
     assert (expand_share(first, *shape) ^ expand_share(second, *shape) ^ explicit == payload).all()
     assert not (explicit == payload).any()
-    assert not (explicit == split_payload(payload)[2]).any()
+    assert not (explicit == PayloadSplitter().explicit_share(payload)).any()
 
 
 def test_shares_stay_out_of_a_repr():
