@@ -30,7 +30,7 @@ SHAPES = {
 }
 LARGEST = Shape(30 * MILLION)
 CASES = [*SHAPES, "options", "start-up", "shards", "30m", "distant", "sdk", "listener", "soak"]
-ROUND_TRIP_SECONDS = 0.03
+ROUND_TRIP_MILLISECONDS = 30
 
 
 def run(cases: list[str], peers: Peers, folder: Path) -> None:
@@ -56,9 +56,9 @@ def run(cases: list[str], peers: Peers, folder: Path) -> None:
         print(f"30m: {LARGEST}, in 2 GB a helper", flush=True)
         under_a_memory_limit(folder / "net", population, SHAPES["1m"], LARGEST, folder)
     if "distant" in cases:
-        print(f"distant: {SHAPES['1m']}, {1000 * ROUND_TRIP_SECONDS:g} ms round trip", flush=True)
-        with distant_network(folder / "net", ROUND_TRIP_SECONDS) as network:
-            measure(network, population, SHAPES["1m"], folder, Peers())
+        print(f"distant: {SHAPES['1m']}, {ROUND_TRIP_MILLISECONDS} ms round trip", flush=True)
+        with distant_network(folder / "net", ROUND_TRIP_MILLISECONDS / 1000) as network:
+            measure(network, population, SHAPES["1m"], folder, Peers(), ROUND_TRIP_MILLISECONDS)
     if "listener" in cases:
         listener_speed(folder)
     if "soak" in cases:

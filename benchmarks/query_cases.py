@@ -27,7 +27,12 @@ class Peers:
 
 
 def measure(
-    network: LocalNetwork, population: Population, shape: Shape, folder: Path, peers: Peers
+    network: LocalNetwork,
+    population: Population,
+    shape: Shape,
+    folder: Path,
+    peers: Peers,
+    round_trip: int = 0,
 ) -> None:
     workload = Workload(shape, population, folder, secrets.randbits(32))
     duckdb_seconds = yardsticks.bare_read_and_sort(workload)
@@ -42,7 +47,7 @@ def measure(
         run = run_query(network.config_path, network.helpers, workload, ["--epsilon=1"])
         overhead = run.command_seconds / (sum(run.seconds.values()) + duckdb_seconds)
         _say(name, f"{run} | command {overhead:.2f} times stages and DuckDB")
-        _say("", against_the_model(workload, run))
+        _say("", against_the_model(workload, run, round_trip=round_trip))
         return run
 
     opens_many = workload.new_tokens >= _ENOUGH_TOKENS_FOR_A_RATE

@@ -11,6 +11,7 @@ from dataclasses import dataclass, fields, replace
 from datetime import timedelta
 from decimal import Decimal
 from functools import partial
+from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -85,6 +86,7 @@ class Plan:
     chosen: dict[str, str]  # `advice.settings[0]` as options of the query
     figures: list[PlannedFigure]  # what it would release
     recurrence: Recurrence | None
+    round_trip_milliseconds: int | None  # between the helpers, once they have run a query
     first_query: cost_model.Estimate
     further_query: cost_model.Estimate
     link_reusable: bool
@@ -126,7 +128,8 @@ def make_plan(
             groups=legend.groups,
             list_digest=upload.list_digest,
         )
-        fates = _fates(_check(helpers, request), len(labels))
+        answers = _check(helpers, request)
+        fates, round_trip = _fates(answers, len(labels)), _round_trip(answers)
         skipped: set[int] = set()
         if query.skip_spent_epochs:
             skipped = spent_epochs(budgets, options.get("epsilon", format_epsilon(1)))
@@ -180,7 +183,7 @@ def make_plan(
         refusal, link_reusable = _verdict(helpers, request, legend)
         figures = _figures(real, legend, parameters)
     kept = [group for group, fate in zip(legend.groups, fates, strict=True) if fate is None]
-    job = cost_model.Job.of(kept, parameters)
+    job = cost_model.Job.of(kept, parameters, round_trip or 0)
     return Plan(
         site=legend.parameters.site,
         measure=legend.first_measure,
@@ -191,6 +194,7 @@ def make_plan(
         chosen=chosen,
         figures=figures,
         recurrence=recurring,
+        round_trip_milliseconds=round_trip,
         first_query=cost_model.first_query(job),
         further_query=cost_model.further_query(job),
         link_reusable=link_reusable,
@@ -225,6 +229,11 @@ def _figures(query: Query, legend: Legend, parameters: QueryParameters) -> list[
 
 def _check(helpers: Helpers, request: pb.CreateQueryRequest) -> list[pb.CheckQueryResponse]:
     return helpers.each(lambda helper: helper.call(helper.stub.CheckQuery, request))
+
+
+def _round_trip(answers: Sequence[pb.CheckQueryResponse]) -> int | None:
+    known = [a.round_trip_milliseconds for a in answers if a.HasField("round_trip_milliseconds")]
+    return median_low(known) if known else None
 
 
 def _fates(answers: Sequence[pb.CheckQueryResponse], groups: int) -> list[str | None]:

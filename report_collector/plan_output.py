@@ -100,7 +100,7 @@ def write_plan(plan: Plan, out: TextIO) -> None:
     chosen = " ".join(f"{option(name)} {value}" for name, value in plan.chosen.items())
     verdict = f"be refused: {printable(plan.refusal)}" if plan.refusal else "be admitted"
     print(
-        f"\nExpect about {cost}.\n"
+        f"\nExpect about {cost}.\n{_distance(plan.round_trip_milliseconds)}"
         f"With {chosen} the query would {verdict}.\n"
         "Planning spent nothing.",
         file=out,
@@ -142,6 +142,12 @@ def _on_target(advice: Advice, needed: Decimal) -> str:
 def _cost(estimate: Estimate) -> str:
     seconds = f"{estimate.seconds:.1f}" if estimate.seconds < 10 else f"{estimate.seconds:,.0f}"
     return f"{seconds} s and {estimate.bytes_between_helpers / 1e6:,.0f} MB between the helpers"
+
+
+def _distance(milliseconds: int | None) -> str:
+    if milliseconds is None:
+        return "That is if the helpers are near each other, which their next query will show.\n"
+    return f"That is for their round trip of {milliseconds} ms.\n" if milliseconds else ""
 
 
 def _duration(seconds: int) -> str:

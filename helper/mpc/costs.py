@@ -21,13 +21,14 @@ _MAX_MILLISECONDS = 255
 class Costs:
     round_gates: int
     batch_words: int  # gates are proved in batches of at most this many words
+    round_trip_milliseconds: int = 0  # that these were chosen for
 
     @classmethod
     def for_round_trip(cls, milliseconds: int) -> Self:
         waiting = milliseconds * _GATES_IN_HALF_A_MILLISECOND
         # Small batches stay in the processor's cache; large ones need fewer rounds.
         batch_words = 1 << 21 if milliseconds else 1 << 18
-        return cls(_GATES_IN_A_MESSAGES_OVERHEAD + waiting, batch_words)
+        return cls(_GATES_IN_A_MESSAGES_OVERHEAD + waiting, batch_words, milliseconds)
 
     def of(self, gates: int, rounds: int) -> int:
         return gates + rounds * self.round_gates

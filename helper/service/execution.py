@@ -40,6 +40,7 @@ def execute(
     linked = started = time.perf_counter() - (upload.working.seconds - upload.opening.seconds)
     link_id = upload.submission().link_id
     session = Session.start(state.position, left, right, bytes.fromhex(query_id + run_id))
+    state.round_trip_milliseconds = session.costs.round_trip_milliseconds
     request_digest = admission.agree_on_request(session, query, run_id, link_id)
     sharding = agree_on_sharding(session, state.settings, Size.of(query.request))
 

@@ -51,6 +51,7 @@ class Intake:
         answer = pb.CheckQueryResponse(
             group_reasons=label_reasons(state, labels, request.parameters.provider),
             link_id=next(iter(state.link_tables.live_ids(collector.name, request)), ""),
+            round_trip_milliseconds=state.round_trip_milliseconds,
         )
         try:
             self._check_room(collector, self._judge(collector, request, if_all_open=True))

@@ -36,6 +36,7 @@ class HelperState:
         self.network = Network.load(self._network_path)
         self.position = self.keyring.position_in(self.network)
         self.peers = (self.position - 1) % 3, (self.position + 1) % 3  # left, right
+        self.round_trip_milliseconds: int | None = None  # as agreed in the last run
         self.database = database = open_state(directory)
         self._adopt(self.network)
         self.collectors = Collectors(database)

@@ -326,7 +326,12 @@ class CheckQueryResponse(_message.Message):
     REFUSAL_FIELD_NUMBER: _builtins.int
     GROUP_REASONS_FIELD_NUMBER: _builtins.int
     LINK_ID_FIELD_NUMBER: _builtins.int
+    ROUND_TRIP_MILLISECONDS_FIELD_NUMBER: _builtins.int
     link_id: _builtins.str
+    round_trip_milliseconds: _builtins.int
+    """Between the helpers, as they agreed in their last run; 0 if they are nearby. Absent if this
+    helper has had no run since it started.
+    """
     @_builtins.property
     def refusal(self) -> Global___Failure:
         """Absent if the query would be admitted."""
@@ -341,12 +346,15 @@ class CheckQueryResponse(_message.Message):
         refusal: Global___Failure | None = ...,
         group_reasons: _abc.Iterable[Global___DropReason.ValueType] | None = ...,
         link_id: _builtins.str = ...,
+        round_trip_milliseconds: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["refusal", b"refusal"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_round_trip_milliseconds", b"_round_trip_milliseconds", "refusal", b"refusal", "round_trip_milliseconds", b"round_trip_milliseconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["group_reasons", b"group_reasons", "link_id", b"link_id", "refusal", b"refusal"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_round_trip_milliseconds", b"_round_trip_milliseconds", "group_reasons", b"group_reasons", "link_id", b"link_id", "refusal", b"refusal", "round_trip_milliseconds", b"round_trip_milliseconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__round_trip_milliseconds: _TypeAlias = _typing.Literal["round_trip_milliseconds"]  # noqa: Y015
+    _WhichOneofArgType__round_trip_milliseconds: _TypeAlias = _typing.Literal["_round_trip_milliseconds", b"_round_trip_milliseconds"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__round_trip_milliseconds) -> _WhichOneofReturnType__round_trip_milliseconds | None: ...
 
 Global___CheckQueryResponse: _TypeAlias = CheckQueryResponse  # noqa: Y015
 

@@ -25,7 +25,7 @@ class Trial(Progress):
         key, epoch = random_match_key(), epoch_at(time.time())
         ad, sale = (Sealer(network, f"{s}.example", epoch).seal(key) for s in ("news", "shop"))
         files = write_reports(folder, [(ad, t, "spring") for t in range(50)], [(sale, 60, 7)])
-        self.query = Query(site="shop.example", by="campaign", cap=10, epsilon=10**6, **files)
+        self.asked = {"site": "shop.example", "by": "campaign", "cap": 10, "epsilon": 10**6} | files
 
     def query_id(self, query_id):
         self.id = query_id
@@ -36,7 +36,7 @@ class Trial(Progress):
             self.fault, self.struck = None, time.monotonic()
 
     def run(self):
-        return [row.value for row in self.collector.run(self.query, self).rows]
+        return [row.value for row in self.collector.run(Query(**self.asked), self).rows]
 
 
 @pytest.fixture(scope="module")
@@ -82,6 +82,14 @@ def test_a_frozen_link_is_named_in_time_and_the_next_query_works(trial, proxies,
     assert time.monotonic() - faulty.struck < DEADLINE_SECONDS
     proxies[position].flowing.set()
     assert trial().run() == [7]
+
+
+def test_a_plan_allows_for_the_round_trip_of_the_last_run(trial, proxies):
+    distant = trial()
+    assert distant.run() == [7]
+    plan = distant.collector.plan(**distant.asked)
+    assert plan.round_trip_milliseconds >= 2000 * proxies[0].delay
+    assert plan.further_query.seconds > 100 * proxies[0].delay
 
 
 def test_a_short_freeze_only_delays_the_result(trial, proxies):
