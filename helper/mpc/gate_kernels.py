@@ -86,29 +86,25 @@ def _signed_sums(coefficients: Words) -> Words:
     return sums
 
 
+@inlined
+def _signed_sum(sums: Words, signs: u64) -> u64:
+    total = u64(0)
+    for i in range(8):
+        total += sums[u64(256 * i) + ((signs >> u64(8 * i)) & u64(255))]
+    return _reduce(total)
+
+
 @kernel(reads(1), reads(1), reads(1), FLAG, reads(1), writes(1))
 def fold_lanes(x: Words, y: Words, z: Words, is_u: bool, coefficients: Words, out: Words) -> None:
     """Expand (a, c, e) to U, or (b, d, f) to V, and combine each word's 64 signs into one field
     element. Gives four elements for each word of gates."""
     sums = _signed_sums(coefficients)
-    expanded = np.empty(4 * 128, u64)
-    octets = expanded.view(np.uint8)
-    for first in range(0, len(x), 128):
-        span = min(128, len(x) - first)
-        for i in range(span):
-            at = u64(first + i)
-            base = z[at] ^ (x[at] & y[at])
-            expanded[i] = base
-            expanded[u64(span + i)] = base ^ y[at]
-            expanded[u64(2 * span + i)] = base ^ x[at]
-            # (a ^ 1)(c ^ 1) has a constant term; s d ^ t b has none.
-            both = base ^ x[at] ^ y[at]
-            expanded[u64(3 * span + i)] = ~both if is_u else both
-        for i in range(4 * span):
-            total = u64(0)
-            for octet in range(8):
-                total += sums[u64(256 * octet) + octets[u64(8 * i + octet)]]
-            out[u64(4 * first + i)] = _reduce(total)
+    # (a ^ 1)(c ^ 1) has a constant term; s d ^ t b has none.
+    constant = ~u64(0) if is_u else u64(0)
+    for i in range(len(x)):
+        base = z[i] ^ (x[i] & y[i])
+        for j, signs in enumerate((base, base ^ y[i], base ^ x[i], base ^ x[i] ^ y[i] ^ constant)):
+            out[u64(4 * i + j)] = _signed_sum(sums, signs)
 
 
 @kernel(reads(2), reads(2), writes(2))
