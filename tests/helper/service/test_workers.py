@@ -76,18 +76,22 @@ def test_a_run_that_is_cut_off_costs_nothing_and_leaves_nothing(mixed, helpers, 
 def test_a_worker_serves_only_its_peers_and_its_run(mixed, helpers):
     query, _ = mixed.query(repeats=500)
     frozen = mixed.start_and_freeze(query, helpers, lambda: mixed.workers(2)[0])
-    (port,) = {c.laddr.port for c in mixed.workers(1)[0].net_connections() if c.status == "LISTEN"}
-    card = mixed.network.helpers[1].model_copy(update={"address": f"127.0.0.1:{port}"})
-    request = ListenRequest(protocol_version=PROTOCOL_VERSION, query_id=query.id, lane=1)
-    collector = [(mixed.directory / f"collector.{end}").read_bytes() for end in ("key", "pem")]
-    for credentials, refusal in (
-        (collector, errors.HelperUnavailable),
-        (Keyring(mixed.folders[1]).tls_pair(), errors.HelperUnavailable),
-        (Keyring(mixed.folders[0]).tls_pair(), errors.UnknownQuery),
-    ):
-        with open_channel(card, *credentials) as channel, pytest.raises(refusal):
-            Caller(PeerStub(channel), card).Listen(request)
-    frozen.resume()
+    try:
+        (port,) = {
+            c.laddr.port for c in mixed.workers(1)[0].net_connections() if c.status == "LISTEN"
+        }
+        card = mixed.network.helpers[1].model_copy(update={"address": f"127.0.0.1:{port}"})
+        request = ListenRequest(protocol_version=PROTOCOL_VERSION, query_id=query.id, lane=1)
+        collector = [(mixed.directory / f"collector.{end}").read_bytes() for end in ("key", "pem")]
+        for credentials, refusal in (
+            (collector, errors.HelperUnavailable),
+            (Keyring(mixed.folders[1]).tls_pair(), errors.HelperUnavailable),
+            (Keyring(mixed.folders[0]).tls_pair(), errors.UnknownQuery),
+        ):
+            with open_channel(card, *credentials) as channel, pytest.raises(refusal):
+                Caller(PeerStub(channel), card).Listen(request)
+    finally:
+        frozen.resume()  # a stopped worker would outlive a failed test
     assert isinstance(query.outcome(helpers[0]), pb.QueryResult)
 
 
