@@ -121,7 +121,3 @@ class PayloadSplitter:
         share ^= self._second.words(*next_rows.shape)
         share ^= next_rows
         return share
-
-
-def expand_share(seed: bytes, reports: int, limbs: int) -> Words:
-    return Keystream(seed).words(reports, limbs)

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from protos.keystream import Keystream
 from protos.parameters import QueryParameters
-from protos.payload import PayloadLayout, PayloadSplitter, SharePair, expand_share
+from protos.payload import PayloadLayout, PayloadSplitter, SharePair
 
 
 def layout_of(breakdowns, value_bits, time_bits, constraint_bits):
@@ -59,8 +60,8 @@ def test_the_shares_are_fresh_and_make_the_payload(shape):
     payload = np.arange(np.prod(shape), dtype=np.uint64).reshape(shape)
     splitter = PayloadSplitter()
     explicit = np.vstack([splitter.explicit_share(rows) for rows in np.array_split(payload, 3)])
-    first, second = splitter.seeds
-    assert (expand_share(first, *shape) ^ expand_share(second, *shape) ^ explicit == payload).all()
+    first, second = (Keystream(seed).words(*shape) for seed in splitter.seeds)
+    assert (first ^ second ^ explicit == payload).all()
     assert not (explicit == payload).any()
     assert not (explicit == PayloadSplitter().explicit_share(payload)).any()
 

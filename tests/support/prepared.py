@@ -1,6 +1,7 @@
 """An upload's files, read back as the helpers would put them together."""
 
-from protos.payload import PayloadLayout, expand_share
+from protos.keystream import Keystream
+from protos.payload import PayloadLayout
 from protos.report_list import ReportList
 
 
@@ -15,5 +16,5 @@ def report_list_of(upload):
 
 def payload_of(upload):
     shape = len(upload.legend.reports), PayloadLayout.of(upload.legend.parameters).limbs
-    first, second = (expand_share(seed, *shape) for seed in upload.seeds)
+    first, second = (Keystream(seed).words(*shape) for seed in upload.seeds)
     return whole(upload.share).view("<u8").reshape(shape) ^ first ^ second
